@@ -1,0 +1,1 @@
+"""Offline, risk-sensitive reinforcement learning from a table of past decisions."""

@@ -1,0 +1,40 @@
+"""What counts as an episode's return."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowtail.core.transitions import Array, Transitions
+
+NEGLIGIBLE = 1e-3
+"""With no horizon, the discount below which later rewards no longer matter."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The return is Σ γᵗ rₜ over the first `horizon` steps, or over all steps if that is None."""
+
+    gamma: float
+    horizon: int | None
+
+    @property
+    def steps(self) -> int:
+        """How many steps decide the return."""
+        if self.horizon is not None:
+            return self.horizon
+        return max(1, math.ceil(math.log(NEGLIGIBLE) / math.log(self.gamma)))
+
+    def discounts(self, steps: Array) -> Array:
+        """The weight of a reward at each of `steps`."""
+        weights = self.gamma ** steps.astype(float)
+        return weights if self.horizon is None else weights * (steps < self.horizon)
+
+    def returns(self, data: Transitions) -> tuple[Array, Array]:
+        """Each episode's discounted sum, and whether that sum is its full return. Both are [E]."""
+        sums = np.add.reduceat(data.rewards * self.discounts(data.steps), data.first_rows)
+        last = data.last_rows
+        complete = data.terminated[last] | (data.steps[last] + 1 >= self.steps)
+        return sums, complete & (not data.loose or self.steps == 1)
