@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from lowtail.config.section import Names, Section
+from lowtail.config.section import CommaSeparated, Names, Section
 
 
 class IngestSettings(Section):
@@ -31,3 +31,20 @@ class IngestSettings(Section):
         None, description="Steps to plan for, or inf. The default is the longest episode."
     )
     gamma: float = Field(1.0, gt=0, le=1, description="Discount for each step.")
+    ignore: Names = Field((), description="Columns to leave out of the state: names or globs.")
+    categorical: Names = Field(
+        (), description="Columns whose values are labels, even where they look like numbers."
+    )
+    compare: Names = Field((), description="Columns that hold the actions of your own policies.")
+    history: int = Field(0, ge=0, le=100, description="Earlier rows to add to each state.")
+    action_bins: int | None = Field(
+        None, ge=2, le=256, description="Bins for a numeric action that has more values than this."
+    )
+    action_edges: Annotated[tuple[float, ...], CommaSeparated] | None = Field(
+        None, description="Edges between the bins of a numeric action."
+    )
+    encoding: str = Field("utf-8", description="Encoding of text files, such as cp1252 or utf-16.")
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark, where numbers such as 1,234 leave it open."
+    )
+    sheet: str | None = Field(None, description="Sheet to read from a workbook that has several.")

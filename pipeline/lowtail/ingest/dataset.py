@@ -1,0 +1,71 @@
+"""The ingested logs as one table, and that table as `Transitions`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lowtail.core.objective import Objective
+from lowtail.core.schema import Schema
+from lowtail.core.transitions import Array, Transitions
+
+STATE, NEXT, COMPARE = "state:", "next:", "compare:"
+"""Prefixes of the table's columns. docs/dataset-format.md describes them all."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Logs that were understood, and an account of how."""
+
+    table: pl.DataFrame
+    schema: Schema
+    objective: Objective
+    loose: bool
+    summary: dict[str, Any]
+    notes: list[str]
+
+    def transitions(self) -> Transitions:
+        return to_transitions(self.table, self.schema, self.loose)
+
+
+def as_matrix(columns: list[pl.Series]) -> Array:
+    """Encoded or labelled columns as [N, F] floats, NaN where empty."""
+    floats = [cells.to_physical().cast(pl.Float64).alias(str(i)) for i, cells in enumerate(columns)]
+    return pl.DataFrame(floats).to_numpy(order="c", writable=True)
+
+
+def state_matrix(table: pl.DataFrame, schema: Schema, prefix: str = STATE) -> Array:
+    return as_matrix([table[prefix + feature.name] for feature in schema.features])
+
+
+def to_transitions(table: pl.DataFrame, schema: Schema, loose: bool) -> Transitions:
+    def array(column: str) -> Array:
+        return table[column].to_numpy(writable=True)
+
+    steps = array("step")
+    episodes = np.cumsum(steps == 0) - 1
+    allowed = next_allowed = None
+    if "allowed" in table.columns:
+        allowed = array("allowed")
+        next_allowed = np.roll(allowed, -1, axis=0) | np.roll(steps == 0, -1)[:, None]
+    grouped = "group" in table.columns
+    return Transitions(
+        states=state_matrix(table, schema),
+        actions=array("action_index"),
+        rewards=schema.sign * array("reward") + 0.0,  # no negative zeros
+        next_states=state_matrix(table, schema, NEXT),
+        has_next=array("has_next"),
+        terminated=array("terminated"),
+        episodes=episodes,
+        steps=steps,
+        groups=table["group"].rank("dense").cast(pl.Int64).to_numpy() - 1 if grouped else episodes,
+        categories=schema.category_counts,
+        action_count=len(schema.combinations),
+        loose=loose,
+        propensities=array("propensity") if "propensity" in table.columns else None,
+        allowed=allowed,
+        next_allowed=next_allowed,
+    )

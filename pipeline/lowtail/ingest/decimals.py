@@ -1,0 +1,66 @@
+"""Numbers written with a decimal comma or with grouped digits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import polars as pl
+
+from lowtail.ingest.cells import as_text, sample
+from lowtail.ingest.table import Table
+
+_GAPS = " \xa0\u202f'’"
+_MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal mark, and the grouping mark
+
+
+def _pattern(style: str) -> str:
+    mark, grouping = _MARKS[style]
+    whole = rf"\d*|[1-9]\d{{0,2}}([{grouping}{_GAPS}]\d{{3}})+"
+    return rf"^[-+−]?({whole})([{mark}]\d+)?([eE][-+]?\d+)?$"
+
+
+def respell_numbers(table: Table, style: str | None, skip: Collection[str]) -> Table:
+    """Rewrite numbers such as 1.234,5 plainly. One file has one decimal mark."""
+    texts = [table[c] for c in table.columns if table[c].dtype == pl.String and c not in skip]
+    texts = [cells for cells in texts if _looks_numeric(cells)]
+    if style != "comma" and not any(
+        cells.str.contains(rf"\d[,{_GAPS}]\d").any() for cells in texts
+    ):
+        return table
+    texts = [as_text(cells) for cells in texts]
+    style = style or _decimal_style(table, texts)
+    mark, grouping = _MARKS[style]
+    respelt = []
+    for cells in texts:
+        fits = cells.str.contains(_pattern(style))
+        other = cells.str.contains(_pattern("point" if style == "comma" else "comma"))
+        fix = "Use one decimal mark throughout, and name it with --decimal."
+        table.refuse(other & ~fits, cells, f"{{}} is not written with a decimal {style}. {fix}")
+        plain = cells.str.replace_all(f"[{grouping}{_GAPS}]", "").str.replace(f"[{mark}]", ".")
+        respelt.append(plain.zip_with(fits.fill_null(False), cells))
+    table = table.having(table.frame.with_columns(respelt))
+    return table.noting(f"{table.name}: numbers were read with a decimal {style}.")
+
+
+def _looks_numeric(cells: pl.Series) -> bool:
+    text = as_text(sample(cells)).drop_nulls()
+    fits = text.str.contains(_pattern("point")) | text.str.contains(_pattern("comma"))
+    return 2 * fits.sum() > len(text)
+
+
+def _decimal_style(table: Table, texts: list[pl.Series]) -> str:
+    """The mark that most of the cells which can be read only one way use."""
+    votes = {"point": 0.0, "comma": 0.0}
+    for cells in texts:
+        point, comma = (cells.str.contains(_pattern(style)) for style in votes)
+        votes["point"] += (point & ~comma).sum()
+        votes["comma"] += (comma & ~point).sum()
+    if not any(votes.values()):
+        for cells in texts:
+            table.refuse(
+                cells.str.contains(r"^[-+−]?\d+,\d{3}$"),
+                cells,
+                "the comma in {} may be a decimal mark or may group thousands. "
+                "Say which with --decimal comma or --decimal point.",
+            )
+    return max(votes, key=votes.__getitem__)

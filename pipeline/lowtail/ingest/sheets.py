@@ -1,0 +1,213 @@
+"""Tables as spreadsheets save them: delimited text and workbooks."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from lowtail.config.ingest import IngestSettings
+from lowtail.errors import InputError
+from lowtail.ingest.names import counted, fold, listed
+from lowtail.ingest.table import Table
+
+HEAD_LINES = 200
+SEPARATORS = ",;\t|"
+_PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)?")
+_QUICK_BYTES = 1 << 20
+
+
+def open_bytes(path: Path) -> pa.NativeFile:
+    return pa.input_stream(str(path), compression="gzip" if path.suffix.lower() == ".gz" else None)
+
+
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+    codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+    return io.TextIOWrapper(open_bytes(path), encoding=codec)
+
+
+def header_index(rows: list[list[str]]) -> int:
+    """The first row that is about as full as the fullest. Those above it are titles."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    most = max(filled)
+    return next(i for i, count in enumerate(filled) if count >= max(min(2, most), 0.75 * most))
+
+
+def column_names(header: list[str], source: str) -> list[str]:
+    """The header's names, trimmed. A column with none is named as pandas would name it."""
+    names = [cell.strip().strip("\ufeff") or f"Unnamed: {i}" for i, cell in enumerate(header)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{source}: more than one column is called '{twice[0]}'. "
+            "The table needs one header row, with a different name for each column."
+        )
+    return names
+
+
+def _with_titles(table: Table, titles: int) -> Table:
+    note = f"{table.name}: skipped {counted(titles, 'line')} above the header."
+    return table.noting(note) if titles else table
+
+
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    titles: int  # lines above the header
+    skipped: int  # lines above the data
+    names: list[str]
+    rows: list[list[str]]  # the first few
+
+
+def _layout(path: Path, encoding: str) -> _Layout:
+    with open_text(path, encoding) as stream:
+        lines = list(islice(stream, HEAD_LINES))
+    if not "".join(lines).strip():
+        raise InputError(f"{path} is empty. Export the logs again.")
+    if lines[0].count("\0") > 1:
+        raise UnicodeError
+
+    def header_width(separator: str) -> tuple[int, int]:
+        """How many lines split into the commonest number of fields, and that number."""
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+    separator = max(SEPARATORS, key=header_width)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+    at = header_index(list(rows))
+    names = column_names(rows[at], str(path))
+    return _Layout(separator, ends[at - 1] if at else 0, ends[at], names, list(rows[at + 1 :]))
+
+
+def read_delimited(path: Path, settings: IngestSettings) -> Table:
+    """CSV or TSV. Cells stay text until their role is known, so nothing is guessed from a head."""
+    layout = _layout(path, settings.encoding)
+    if not layout.rows:
+        raise InputError(f"{path} has a header but no rows. Export the logs again.")
+    table = None
+    if path.stat().st_size > _QUICK_BYTES and layout.separator != ";" and not settings.decimal:
+        table = _read_regular(path, layout, settings)
+    return _with_titles(table or _read_as_text(path, layout, settings.encoding), layout.titles)
+
+
+def _parse(
+    path: Path, layout: _Layout, encoding: str, floats: set[str], on_ragged: object = None
+) -> pl.DataFrame:
+    types = {name: pa.float64() if name in floats else pa.string() for name in layout.names}
+    with open_bytes(path) as stream:
+        parsed = pyarrow.csv.read_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                column_names=layout.names,
+                skip_rows=layout.skipped,
+                encoding=encoding,
+                block_size=8 << 20,
+                use_threads=on_ragged is None,  # only one thread can number the rows
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, null_values=[""], strings_can_be_null=True
+            ),
+        )
+    return pl.DataFrame(parsed)
+
+
+def _read_regular(path: Path, layout: _Layout, settings: IngestSettings) -> Table | None:
+    """A large file in parallel, with its decimals parsed on the way; None if it is irregular."""
+    full = [row for row in layout.rows if len(row) == len(layout.names)]
+    floats = {
+        name
+        for name, cells in zip(layout.names, zip(*full, strict=True), strict=False)
+        if all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
+    }
+    try:
+        return Table.of(
+            _parse(path, layout, settings.encoding, floats), str(path), layout.skipped + 1
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _read_as_text(path: Path, layout: _Layout, encoding: str) -> Table:
+    blank: list[int] = []
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(SEPARATORS + " "):
+            ragged.append(row)
+            return "error"
+        blank.append(row.number)
+        return "skip"
+
+    try:
+        frame = _parse(path, layout, encoding, set(), on_ragged)
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise (UnicodeError() if "UTF8" in str(error) else error) from error
+        row = ragged[0]
+        raise InputError(
+            f"{path}, row {row.number}: {row.text[:60]!r} has "
+            f"{counted(row.actual_columns, 'field')}, but the header has {row.expected_columns}. "
+            f"Complete or remove the row, and quote any value that holds {layout.separator!r}."
+        ) from error
+    first = layout.skipped + 1
+    rows = np.delete(np.arange(frame.height + len(blank)), np.array(blank, int) - first) + first
+    table = Table.of(frame.with_columns(_unquoted(frame)), str(path), rows)
+    return Table(table.frame, table.name, table.files, len(blank))
+
+
+def _unquoted(frame: pl.DataFrame) -> list[pl.Series]:
+    """Quotes that follow a space after the separator are still in their cells."""
+    spaced = [cells for cells in frame if cells.str.starts_with(' "').any()]
+    return [cells.str.replace(r'^ "(.*)"$', "$1") for cells in spaced]
+
+
+def read_workbook(path: Path, settings: IngestSettings) -> Table:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(path)
+        heads = {}
+        for name in book.sheet_names:
+            sheet = book.load_sheet(
+                name, header_row=None, skip_rows=0, n_rows=HEAD_LINES, dtypes="string"
+            )
+            heads[name] = sheet.visible == "visible", sheet.to_polars().fill_null("")
+        name = _choose_sheet(path, heads, settings.sheet)
+        rows = [list(row) for row in heads[name][1].rows()]
+        at = header_index(rows)
+        frame = book.load_sheet(name, header_row=at, schema_sample_rows=None).to_polars()
+    except fastexcel.FastExcelError as error:
+        raise ValueError(error) from error
+    if frame.is_empty():
+        raise InputError(f"{path} has a header but no rows. Export the logs again.")
+    frame.columns = column_names(rows[at], str(path))
+    return _with_titles(Table.of(frame, str(path), at + 2), at)
+
+
+def _choose_sheet(path: Path, heads: dict[str, tuple[bool, pl.DataFrame]], wish: str | None) -> str:
+    if wish is None:
+        found = [name for name, (visible, head) in heads.items() if visible and min(head.shape) > 1]
+    else:
+        found = [name for name in heads if fold(name) == fold(wish) and heads[name][1].height]
+    if len(found) == 1:
+        return found[0]
+    problem = "more than one sheet with a table" if found else "no table"
+    problem += "" if wish is None else f" on a sheet called '{wish}'"
+    raise InputError(
+        f"{path} has {problem}. Its sheets are: {listed(heads)}. Name one with --sheet."
+    )
