@@ -79,6 +79,7 @@ class Schema(BaseModel):
     episode_column: str | None = None
     step_column: str | None = None
     latest_start: float | None = None  # where the step column is a count: its highest first value
+    one_step: bool = False  # a bandit log: every decision starts an episode
 
     @property
     def sign(self) -> float:

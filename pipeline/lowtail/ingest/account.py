@@ -11,7 +11,7 @@ from lowtail.core.objective import Objective
 from lowtail.core.schema import Feature, Schema
 from lowtail.ingest.actions import near_twins
 from lowtail.ingest.dataset import STATE, state_matrix
-from lowtail.ingest.names import counted, listed
+from lowtail.ingest.names import counted, listed, words
 from lowtail.ingest.roles import Roles
 from lowtail.ingest.table import Table
 
@@ -71,7 +71,7 @@ def explain(
         *_example(frame, schema),
         *_rows(summary),
         *remarks,
-        *_doubts(frame, schema),
+        *_doubts(frame, schema, roles),
     ]
     return sorted(notes, key=lambda note: note.startswith("Warning"))
 
@@ -157,7 +157,7 @@ def _rows(summary: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _doubts(frame: pl.DataFrame, schema: Schema) -> list[str]:
+def _doubts(frame: pl.DataFrame, schema: Schema, roles: Roles) -> list[str]:
     notes = []
     if len(schema.combinations) == 1:
         notes.append("Warning: the logs hold only one action, so there is nothing to choose.")
@@ -167,9 +167,12 @@ def _doubts(frame: pl.DataFrame, schema: Schema) -> list[str]:
             f"Warning: '{feature.name}' has both {one!r} and {other!r}, which count as different."
             for one, other in near_twins(labels)[:1]
         ]
-        if len(labels) > max(20, frame.height / 2):
+        named_id = roles.state_chosen != "named" and "id" in words(feature.name)
+        if len(labels) > max(20, frame.height / 2) or (
+            named_id and frame[STATE + feature.name].n_unique() > 50
+        ):
             notes.append(
-                f"Warning: '{feature.name}' has a different text on most rows. If it is an id "
-                "or a comment, leave it out with --ignore."
+                f"Warning: '{feature.name}' is in the state, but looks like an id or a comment. "
+                "If it is, leave it out with --ignore, or name it with --group."
             )
     return notes

@@ -11,7 +11,7 @@ from lowtail.config.ingest import IngestSettings
 from lowtail.core.schema import ActionPart, Part, Schema
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
-from lowtail.ingest.cells import as_numbers, as_text, kind_of, narrow, try_numbers
+from lowtail.ingest.cells import as_booleans, as_numbers, as_text, kind_of, narrow, try_numbers
 from lowtail.ingest.features import label_indices
 from lowtail.ingest.limits import MAX_ACTIONS
 from lowtail.ingest.names import fold, listed, natural
@@ -30,13 +30,16 @@ _EMPTY = "{} is no action. Fill it in, or remove the episode; doing nothing need
 def action_values(table: Table, cells: pl.Series, as_labels: bool) -> pl.Series:
     """A logged action column as integers, floats, booleans or text, with no cell empty."""
     kind = kind_of(cells)
-    if kind == "number" and not (as_labels and try_numbers(cells)[1].any()):
+    if kind == "number" and cells.dtype == pl.String:
+        spelt = as_text(cells.unique()).str.to_lowercase()
+        if (spelt == "none").any() or (as_labels and try_numbers(spelt)[1].any()):
+            kind = "text"
+    if kind == "number":
         fix = f"Correct the cell; if these are labels, use --categorical '{cells.name}'."
         values = narrow(cells if cells.dtype.is_integer() else as_numbers(table, cells, fix))
     else:
         values = as_text(cells)
-        if kind == "flag" and values.str.to_lowercase().is_in(["true", "false"]).all():
-            values = values.str.to_lowercase() == "true"
+        values = as_booleans(values)
     table.refuse(values.is_null(), cells, _EMPTY)
     if values.dtype == pl.String and not as_labels:
         _refuse_near_twins(table, values)

@@ -30,7 +30,9 @@ def read_allowed(table: Table, schema: Schema, cells: pl.Series) -> Array:
         rows = np.repeat(np.arange(len(lists)), sizes)
         allowed[rows[actions >= 0], actions[actions >= 0]] = True
     known = listed(schema.action_names)
-    table.refuse(~allowed.any(axis=1), cells, f"{{}} allows none of the logged actions: {known}.")
+    table.refuse(
+        allowed.sum(axis=1) == 0, cells, f"{{}} allows none of the logged actions: {known}."
+    )
     return allowed
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import polars as pl
 
 from lowtail.errors import InputError
@@ -13,6 +15,7 @@ MISSING_NUMBER = ["none", "nil", "-", "--", "?", "."]  # in a text column these 
 FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
 SAMPLE = 1000
 
+_WHOLE = r"^(0|-?[1-9][0-9]{0,17})(\.0)?$"
 _DAY = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}[-/]\d{1,2}[-/]\d|\d{4}-(0[1-9]|1[0-2])$"
 _DATE = rf"^({_DAY}|\d\d?[ -][A-Za-z]{{3,9}}[ -]\d{{2,4}}|[A-Za-z]{{3,9}} \d\d?, \d{{4}})(\b|T)"
 _DATE_FORMATS = (
@@ -50,6 +53,8 @@ def is_whole(numbers: pl.Series) -> bool:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Trimmed text in one Unicode form, with markers such as NA emptied."""
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+        raise InputError(f"Column '{cells.name}' should hold one number or text on each row.")
     text = (narrow(cells) if cells.dtype.is_numeric() else cells).cast(pl.String)
     distinct = text.unique().drop_nulls()
     clean = distinct.str.strip_chars(SPACES).str.normalize("NFC")
@@ -78,7 +83,9 @@ def try_numbers(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     if odd.any():
         rows = odd.arg_true()
         rest = as_text(text.gather(rows)).str.normalize("NFKC").str.to_lowercase()
-        rest = rest.str.replace("^[−–]", "-").replace(list(FLAGS), list(map(str, FLAGS.values())))
+        rest = rest.str.replace("^[−–]", "-")
+        if numbers.is_in([0.0, 1.0]).all():  # among other numbers, a stray "n" is no zero
+            rest = rest.replace(list(FLAGS), [str(value) for value in FLAGS.values()])
         second = rest.cast(pl.Float64, strict=False)
         numbers = numbers.scatter(rows, second)
         odd = odd.scatter(rows, second.is_null() & ~rest.is_in(MISSING_NUMBER).fill_null(True))
@@ -107,14 +114,23 @@ def as_flags(table: Table, cells: pl.Series) -> pl.Series:
     return (numbers == 1).fill_null(False)
 
 
-def kind_of(cells: pl.Series) -> str:
-    """ "number", "flag", "time" or "text": what most of a column of single values holds."""
+def as_booleans(text: pl.Series) -> pl.Series:
+    """Text that is all true or false as the booleans that it was; other text as it is."""
+    if text.unique().str.to_lowercase().is_in(["true", "false"]).all():
+        return text.str.to_lowercase() == "true"
+    return text
+
+
+def kind_of(cells: pl.Series) -> Literal["number", "flag", "time", "text"]:
+    """What most of a column of single values holds."""
     if cells.dtype == pl.Boolean:
         return "flag"
     if cells.dtype.is_numeric() or cells.dtype in (pl.Null, pl.Duration):
         return "number"
     if cells.dtype in (pl.Date, pl.Datetime):
         return "time"
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        return "text"
     text = as_text(sample(cells)).drop_nulls()
     if text.is_empty() or text.str.to_lowercase().is_in([*FLAGS, *MISSING_NUMBER]).all():
         text = as_text(cells.unique()).drop_nulls()  # a rare value decides these kinds
@@ -173,8 +189,8 @@ def as_ids(table: Table, column: str, role: str) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise InputError(f"{table.name}: the {role} column '{column}' must hold numbers or text.")
     ids = narrow(cells) if cells.dtype.is_numeric() else as_text(cells)
-    if ids.dtype == pl.String and ids.unique().str.contains(r"^(0|-?[1-9]\d{0,17})(\.0+)?$").all():
-        ids = ids.str.split(".").list.first() if ids.str.contains(".", literal=True).any() else ids
-        ids = ids.cast(pl.Int64)
+    if ids.dtype == pl.String and ids.unique().str.contains(_WHOLE).all():
+        has_point = ids.str.ends_with(".0").any()
+        ids = (ids.str.strip_suffix(".0") if has_point else ids).cast(pl.Int64)
     table.refuse(ids.is_null(), cells, f"{{}} names no {role}. Fill it in, or remove the row.")
     return ids

@@ -50,11 +50,11 @@ def _looks_numeric(cells: pl.Series) -> bool:
 
 def _decimal_style(table: Table, texts: list[pl.Series]) -> str:
     """The mark that most of the cells which can be read only one way use."""
-    votes = {"point": 0.0, "comma": 0.0}
+    votes = {"point": 0, "comma": 0}
     for cells in texts:
         point, comma = (cells.str.contains(_pattern(style)) for style in votes)
-        votes["point"] += (point & ~comma).sum()
-        votes["comma"] += (comma & ~point).sum()
+        votes["point"] += int((point & ~comma).sum())
+        votes["comma"] += int((comma & ~point).sum())
     if not any(votes.values()):
         for cells in texts:
             table.refuse(

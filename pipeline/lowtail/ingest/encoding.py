@@ -51,6 +51,8 @@ def encode_with_history(schema: Schema, observation: object, past: Sequence[Past
 
 
 def _encode(features: Sequence[Feature], observations: Any) -> Array:
+    if hasattr(observations, "iloc") and observations.ndim == 1 and len(features) > 1:
+        observations = [observations.to_dict()]  # one row of a pandas frame
     if not _is_table(observations):
         array = _as_rows(features, observations)
         if array.dtype.kind in "biuf" and all(f.kind != "text" for f in features):

@@ -74,11 +74,11 @@ def _order(table: Table, column: str) -> pl.Series:
     cells = table[column]
     if cells.dtype.is_integer() or cells.dtype == pl.Time:
         order = cells.to_physical()
-    elif not cells.dtype.is_nested() and kind_of(cells) == "time":
+    elif kind_of(cells) == "time":
         order = as_times(table, cells, order_only=True)
     else:
-        order = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else None
-        if order is None or order.has_nulls():
+        order = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else cells
+        if order.dtype != pl.Int64 or order.has_nulls():
             order = as_numbers(table, cells, "A step is a number, or a date such as 2024-01-31.")
     table.refuse(order.is_null(), cells, "{} gives no step. Fill it in, or remove the row.")
     return order
@@ -107,7 +107,7 @@ def named_episodes(table: Table, roles: Roles) -> Episodes:
         raise InputError(
             f"{table.where(row - 1)} and {table.where(row)} both have {roles.episode} = "
             f"{ids[row]} and {roles.step} = {table[roles.step][row]}. Remove the duplicate, or "
-            "name the right columns with --episode and --step."
+            "name the right columns with --episode and --step (--step none keeps the order)."
         )
     within = gaps[~episodes.first]
     if 0 < (skips := int((within != 1).sum())) < len(within) / 2:
@@ -122,8 +122,10 @@ def latest_start(table: Table, roles: Roles, episodes: Episodes) -> float | None
     """If the step column counts from 0 or 1, the highest value at which an episode starts."""
     if not (roles.episode and roles.step):
         return None
-    starts = table[ORDER].to_numpy()[episodes.starts]
-    return float(starts.max()) if np.isin(starts, (0, 1)).mean() >= 0.5 else None
+    order = table[ORDER].to_numpy()
+    starts, by_one = order[episodes.starts], (np.diff(order) == 1) | episodes.first[1:]
+    counts = np.isin(starts, (0, 1)).mean() >= 0.5 and by_one.sum() >= 0.95 * len(by_one)
+    return float(starts.max()) if counts else None
 
 
 def refuse_hidden_order(table: Table, roles: Roles, settings: IngestSettings, first: Array) -> None:

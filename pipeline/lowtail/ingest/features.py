@@ -18,6 +18,9 @@ from lowtail.ingest.table import Table
 
 MICROSECONDS_A_DAY = 86_400e6
 
+_AMOUNT = r"^([-(]?\p{Sc} ?-?[\d.,]+\)?|\([\d.,]+\)|-?[\d.,]+ ?(\p{Sc}|[%-]|\p{L}{1,3}))$"
+_MOST_TIERS = 20  # a few amounts, such as 5% and 10%, serve well as labels
+
 
 def learn_feature(table: Table, part: Part, cells: list[pl.Series], as_labels: bool) -> Feature:
     """The encoding of a part, from its cells in the state and, if logged, in the next state."""
@@ -28,12 +31,24 @@ def learn_feature(table: Table, part: Part, cells: list[pl.Series], as_labels: b
         kind, categories = "flag", ("false", "true")
     elif found == "text":
         values = pl.concat([as_text(each.unique()).alias("") for each in cells]).unique()
+        if not as_labels:
+            _refuse_amounts(table, part, cells[0], values)
         kind, categories = "text", _categories(table, part, values.drop_nulls())
     elif found == "number" and all(is_whole(try_numbers(each[:64])[0]) for each in cells):
         kind = "integer" if all(is_whole(try_numbers(each)[0]) for each in cells) else "number"
     if categories == ():
         kind, categories = "number", None
     return Feature(**part.model_dump(), kind=kind, categories=categories)
+
+
+def _refuse_amounts(table: Table, part: Part, cells: pl.Series, values: pl.Series) -> None:
+    if len(values) > _MOST_TIERS and 2 * values.str.contains(_AMOUNT).sum() > len(values):
+        table.refuse(
+            as_text(cells).str.contains(_AMOUNT),
+            cells,
+            "{} looks like a number with a unit or other marks. Write plain numbers or, if "
+            f"these are labels, use --categorical '{part.column}'.",
+        )
 
 
 def _categories(table: Table, part: Part, values: pl.Series) -> tuple[str, ...]:

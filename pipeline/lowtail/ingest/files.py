@@ -22,8 +22,8 @@ _KNOWN = "CSV, TSV, Parquet, Arrow, JSON Lines, xlsx, npz or HDF5"
 
 
 def is_paths(source: object) -> bool:
-    many = isinstance(source, list | tuple) and len(source) > 0
-    return all(isinstance(each, str | os.PathLike) for each in (source if many else [source]))  # type: ignore[attr-defined]
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    return all(isinstance(each, str | os.PathLike) for each in sources)
 
 
 def _suffix(path: Path) -> str:

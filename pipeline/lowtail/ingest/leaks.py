@@ -24,6 +24,15 @@ FEWEST = 20
 """With fewer rows or episodes than this, an exact relation may be chance."""
 
 _PAST = {"last", "prev", "previous", "prior", "lag", "past", "before", "old", "yesterday"}
+_FORMS = {"code", "id", "index", "name", "label", "copy", "raw", "amount", "value", "mg", "ml"} | {
+    "given",
+    "taken",
+    "chosen",
+    "actual",
+    "today",
+    "now",
+}
+"""Words that, added to the action's name, name the same decision again."""
 
 
 def check_leaks(frame: pl.DataFrame, schema: Schema, roles: Roles, source: str) -> list[str]:
@@ -31,7 +40,7 @@ def check_leaks(frame: pl.DataFrame, schema: Schema, roles: Roles, source: str) 
     features = schema.present_features
     columns = [frame[STATE + feature.name] for feature in features]
     warnings = []
-    found = [*_action_leaks(frame, schema, columns), *_outcome_leaks(frame, columns)]
+    found = [*_action_leaks(frame, schema, roles, columns), *_outcome_leaks(frame, columns)]
     for index, what in dict(found).items():
         feature = features[index]
         finding = f"column '{feature.name}' gives away {what}, so it may be known only afterwards"
@@ -81,39 +90,40 @@ def _collinear(one: Array, other: Array) -> bool:
 
 
 def _action_leaks(
-    frame: pl.DataFrame, schema: Schema, columns: list[pl.Series]
+    frame: pl.DataFrame, schema: Schema, roles: Roles, columns: list[pl.Series]
 ) -> Iterator[tuple[int, str]]:
     rows = _spread(frame.height)
     states, logged = _at(columns, rows), frame["action"].gather(rows)
     continuing = frame["step"].to_numpy()[rows] > 0
     changes = (states != _at(columns, np.maximum(rows - 1, 0)))[:, continuing].any(axis=1)
+    # Operators may well have followed a fixed trait, the only thing that they could see, or a
+    # value that the previous row already gave as its next state.
     alone = (np.ptp(states, axis=1) > 0).sum() == 1
-    randomised = "propensity" in frame.columns and (frame["propensity"] < 0.9).mean() > 0.5  # type: ignore[operator]
-    for labels in logged.struct.unnest() if len(schema.action_parts) > 1 else [logged]:
-        name = labels.name if len(schema.action_parts) > 1 else schema.action_columns[0]
+    may_decide = (continuing.any() & ~changes) | alone | bool(roles.next_state)
+    randomised = (
+        "propensity" in frame.columns and (frame["propensity"].to_numpy() < 0.9).mean() > 0.5
+    )
+    parts = logged.struct.unnest() if len(schema.action_parts) > 1 else [logged]
+    for name, labels in zip(schema.action_columns, parts, strict=True):
         ordered = labels.dtype != pl.String
         action = (labels if ordered else labels.rank("dense")).cast(pl.Float64).to_numpy()
         if not _varies(action):
             continue
-        for index, feature in enumerate(schema.present_features):
-            values = states[index]
-            if words(feature.name) & _PAST:
-                continue
-            # A fixed trait, or the only thing that an operator could see, may well decide.
-            plausible_rule = alone or (continuing.any() and not changes[index])
-            if (randomised and _determines(values, action)) or (
-                not plausible_rule and _copies_action(feature, values, name, action, ordered)
+        for index, (feature, values) in enumerate(
+            zip(schema.present_features, states, strict=True)
+        ):
+            namesake = words(name) and words(feature.name) - _FORMS == words(name)
+            if not words(feature.name) & _PAST and (
+                ((randomised or namesake) and _determines(values, action))
+                or (namesake and _separates(values, action))
+                or (not may_decide[index] and _copies(feature, values, action, ordered))
             ):
                 yield index, "the action on the same row"
 
 
-def _copies_action(
-    feature: Feature, values: Array, name: str, action: Array, ordered: bool
-) -> bool:
+def _copies(feature: Feature, values: Array, action: Array, ordered: bool) -> bool:
+    """Whether a column is the action under other labels or in other units."""
     if ordered and np.array_equal(values, action):
-        return True
-    namesake = bool(words(name)) and words(name) <= words(feature.name)
-    if namesake and (_determines(values, action) or _separates(values, action)):
         return True
     if _distinct(action) <= 2:
         return False  # a flag that triggers one of two actions is an ordinary rule
@@ -138,7 +148,7 @@ def _outcome_leaks(frame: pl.DataFrame, columns: list[pl.Series]) -> Iterator[tu
     returns = np.add.reduceat(rewards, starts)[picked]
     ended = frame["terminated"].gather(last).to_numpy().astype(float)
     at_first, at_middle, at_last = (_at(columns, r) for r in (first, (first + last) // 2, last))
-    if (np.ptp(np.hstack([at_first, at_last]), axis=1) > 0).sum() < 2:
+    if len(columns) == 1:
         return
     long, ragged, varied = last > first, _varies(last - first), _varies(returns)
     outcomes = [each for each in (returns, rewards[last]) if _varies(each)]
@@ -146,7 +156,7 @@ def _outcome_leaks(frame: pl.DataFrame, columns: list[pl.Series]) -> Iterator[tu
         fixed = np.array_equal(start, end) and np.array_equal(start, middle)
         if fixed and long.any():
             exact = any(_relabels(start, o) or _collinear(start, o) for o in outcomes)
-            if exact or (_varies(ended) and _relabels(start, ended)):
+            if exact or _cuts(start, returns) or (_varies(ended) and _relabels(start, ended)):
                 yield index, "the episode's outcome"
         elif len(outcomes) == 2 and np.allclose(start, returns):
             yield index, "the episode's return"
@@ -154,6 +164,14 @@ def _outcome_leaks(frame: pl.DataFrame, columns: list[pl.Series]) -> Iterator[tu
             yield index, "the reward on the same row"
         elif ragged and _marks_ends(columns[index], last[ended > 0], starts):
             yield index, "the end of the episode (if it is the end flag, add --terminated)"
+
+
+def _cuts(flag: Array, returns: Array) -> bool:
+    """Whether a flag says on which side of a line the return fell. Real groups lie well apart."""
+    if _distinct(flag) != 2 or not _varies(flag) or not _separates(returns, flag):
+        return False
+    lower, upper = sorted((returns[flag == value] for value in np.unique(flag)), key=np.min)
+    return bool(upper.min() - lower.max() < 0.05 * np.ptp(returns))
 
 
 def _marks_ends(cells: pl.Series, ends: Array, starts: Array) -> bool:

@@ -183,6 +183,9 @@ def _read_actions(
         episode_column=roles.episode,
         step_column=roles.step,
         latest_start=ep.latest_start(table, roles, episodes),
+        one_step=settings.horizon in (None, 1)
+        and not episodes.loose
+        and bool(episodes.first.all()),
     )
     refuse_width(table, len(features) + settings.history * (len(features) + 2))
     if settings.history and episodes.unordered:

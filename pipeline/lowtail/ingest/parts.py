@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import polars as pl
 
@@ -37,8 +38,8 @@ def unpacked(table: Table, cells: pl.Series) -> pl.Series:
     return cells
 
 
-def _is_key_value(dtype: pl.DataType) -> bool:
-    return [field.name for field in getattr(dtype.inner, "fields", ())] == ["key", "value"]  # type: ignore[attr-defined]
+def _is_key_value(dtype: Any) -> bool:
+    return [field.name for field in getattr(dtype.inner, "fields", ())] == ["key", "value"]
 
 
 def _from_text(table: Table, cells: pl.Series) -> pl.Series:
@@ -115,12 +116,12 @@ def _width(table: Table, cells: pl.Series) -> int | None:
     sizes, inner = lengths(cells), cells.dtype.inner  # type: ignore[attr-defined]
     if inner == pl.String or sizes.null_count() == len(sizes):
         return None
-    usual = sizes.drop_nulls().mode().max()
+    usual: int = max(sizes.drop_nulls().mode())
     if inner.is_integer() and (sizes == usual).sum() < 0.9 * sizes.count():
         return None
     problem = f"{{}} is not of length {usual} like the others. Pad it, or correct it."
     table.refuse(sizes != usual, cells, problem)
-    return int(usual)  # type: ignore[arg-type]
+    return usual
 
 
 def _members(table: Table, cells: pl.Series, part: Part) -> list[Part]:

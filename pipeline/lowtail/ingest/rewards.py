@@ -6,7 +6,7 @@ import polars as pl
 
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
-from lowtail.ingest.cells import as_numbers, as_text, kind_of, try_numbers
+from lowtail.ingest.cells import as_booleans, as_numbers, as_text, kind_of
 from lowtail.ingest.roles import Roles
 from lowtail.ingest.table import Table
 
@@ -43,7 +43,6 @@ def _typed(table: Table, cells: pl.Series) -> pl.Series:
     """An input with the type that it would have in any format."""
     if cells.dtype.is_nested():
         return cells
-    kind = kind_of(cells)
-    if kind == "flag" and as_text(cells).str.to_lowercase().is_in(["true", "false"]).all():
-        return try_numbers(cells)[0] == 1
-    return as_numbers(table, cells).cast(pl.Float64) if kind == "number" else as_text(cells)
+    if kind_of(cells) == "number":
+        return as_numbers(table, cells).cast(pl.Float64)
+    return as_booleans(as_text(cells))

@@ -11,7 +11,7 @@ import polars as pl
 
 from lowtail.config.ingest import IngestSettings
 from lowtail.errors import InputError
-from lowtail.ingest.cells import kind_of, sample
+from lowtail.ingest.cells import kind_of, sample, try_numbers
 from lowtail.ingest.names import bare, fold, listed
 from lowtail.ingest.table import Table
 
@@ -108,7 +108,8 @@ def _name_reward(table: Table, settings: IngestSettings, roles: Roles) -> None:
     text, option = settings.cost or settings.reward, f"--{roles.sense}"
     if not text:
         return
-    if column := table.find(text) if "-" not in text or text in table.columns else None:
+    column = table.find(text)
+    if column and text.count("-") <= column.count("-"):  # "a - b" is not the column "ab"
         roles.reward, roles.reward_inputs = column, (column,)
         return
     try:
@@ -124,7 +125,8 @@ def _name_reward(table: Table, settings: IngestSettings, roles: Roles) -> None:
 
 def _recognise(table: Table, settings: IngestSettings, roles: Roles, taken: set[str]) -> None:
     def free(*names: str) -> str | None:
-        busy = taken.union(roles.outside_state) - {roles.group}
+        shared = {roles.group, *roles.reward_inputs} - {roles.reward, *roles.action}
+        busy = taken.union(roles.outside_state) - shared
         return next((c for name in names if (c := table.find(name)) and c not in busy), None)
 
     if not roles.action:
@@ -139,9 +141,14 @@ def _recognise(table: Table, settings: IngestSettings, roles: Roles, taken: set[
     for role in _SINGLES:
         if getattr(settings, role) is None:
             column = free(*SYNONYMS[role])
-            if role in ("terminated", "truncated") and not column:  # a reward may use an end flag
-                column = next((c for c in roles.reward_inputs if bare(c) in SYNONYMS[role]), None)
+            if role == "step" and column and fold(column) == "t" and not _counts(table[column]):
+                column = free(*(name for name in SYNONYMS[role] if name != "t"))
             setattr(roles, role, column)
+
+
+def _counts(cells: pl.Series) -> bool:
+    """Whether a column called t could be a time and not, say, a temperature."""
+    return cells.name == "t" or try_numbers(cells)[0].min() in (0, 1, None)
 
 
 def _next_column(table: Table, column: str) -> str | None:

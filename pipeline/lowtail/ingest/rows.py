@@ -47,6 +47,11 @@ def read_rows(source: object, settings: IngestSettings, schema: Schema, gamma: f
         steps, sums = _filled(table, step), _filled(table, so_far)
         problem = "{} is not a step. Steps are whole numbers that count from 0."
         table.refuse((steps < 0) | (steps % 1 != 0) | (steps > 2**53), table[step], problem)
+    elif schema.one_step:
+        states = encode_table(table, schema.features)
+        steps, sums = np.zeros(len(table)), np.zeros(len(table))
+    elif so_far:
+        raise InputError(f"{table.name} has '{so_far}', and so needs a 'step' column, from 0.")
     else:
         states, steps, sums = _from_episodes(table, schema, gamma)
     allowed = _allowed(table, settings, schema)
@@ -77,10 +82,11 @@ def _from_episodes(table: Table, schema: Schema, gamma: float) -> tuple[Array, A
     table = ep.sort_rows(table, roles)
     episodes = ep.named_episodes(table, roles)
     if schema.latest_start is not None and roles.step:
+        order = table[ep.ORDER].to_numpy()
         table.refuse(
-            episodes.first & (table[ep.ORDER] > schema.latest_start).to_numpy(),
+            np.where(episodes.first, order > schema.latest_start, np.diff(order, prepend=0) > 1),
             table[roles.step],
-            "the episode's first row is at {}, so earlier rows are missing. Add them, or give "
+            "before {}, the episode's earlier rows are missing. Add them, or give "
             "every row the columns 'step' and 'reward_so_far'.",
         )
     steps, past = episodes.steps, ~episodes.last

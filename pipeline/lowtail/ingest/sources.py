@@ -89,7 +89,7 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
         [
             _column(name, cells.where(cells.notna(), None))
             if cells.dtype == object
-            else pl.from_pandas(cells).alias(name)
+            else pl.Series(name, cells)
             for name, (_, cells) in zip(names, frame.items(), strict=True)
         ]
     )
@@ -130,9 +130,9 @@ def _read_file(path: Path, settings: IngestSettings) -> Table:
 
 def _read_arrow(path: Path) -> Table:
     with path.open("rb") as file:
-        is_file_format = file.read(6) == b"ARROW1"
-        file.seek(0)
-        return Table.of((pl.read_ipc if is_file_format else pl.read_ipc_stream)(file), str(path))
+        is_stream = file.read(6) != b"ARROW1"
+    frame = pl.read_ipc_stream(path) if is_stream else pl.read_ipc(path.read_bytes())
+    return Table.of(frame, str(path))
 
 
 def _read_json(path: Path, encoding: str) -> Table:
@@ -198,7 +198,8 @@ def _without_blank_rows(table: Table) -> Table:
 
 def _stack(tables: list[Table], source: object) -> Table:
     """Files with the same columns, in any order and letter case, one below the other."""
-    first, frames = tables[0], []
+    first = tables[0]
+    frames: list[pl.DataFrame] = []
     for index, table in enumerate(tables):
         for has, lacks in ((first, table), (table, first)):
             if absent := [c for c in has.columns if not lacks.find(c)]:

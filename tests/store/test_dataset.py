@@ -1,0 +1,64 @@
+"""The dataset on disk."""
+
+import json
+from dataclasses import fields
+
+import numpy as np
+import polars as pl
+import pytest
+
+from ingest.samples import business, read
+from lowtail.errors import InputError
+from lowtail.store import dataset as store
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    log = business().with_columns(
+        rule=pl.lit("low"), propensity=0.5, allowed=pl.lit("low|high|none"), firm=pl.lit("a")
+    )
+    return read(log.reverse(), compare="rule", group="firm", history=1, gamma=0.9)
+
+
+def test_what_is_read_is_what_was_written(dataset, tmp_path):
+    store.write_dataset(dataset, tmp_path)
+    assert store.read_schema(tmp_path) == dataset.schema
+    assert store.read_objective(tmp_path) == dataset.objective
+    stored, original = store.read_transitions(tmp_path), dataset.transitions()
+    for field in fields(stored):
+        np.testing.assert_array_equal(getattr(stored, field.name), getattr(original, field.name))
+    assert store.read_compared_actions(tmp_path)["rule"].tolist() == [1] * 21
+    assert "rule" not in dataset.schema.state_columns
+
+
+def test_any_parquet_reader_sees_the_users_labels(dataset, tmp_path):
+    store.write_dataset(dataset, tmp_path)
+    table = pl.read_parquet(tmp_path / "transitions")
+    assert table.select("episode", "state:segment", "action", "reward").rows() == (
+        business().select("episode", "segment", "action", "reward").rows()
+    )
+
+
+def test_the_digest_depends_only_on_the_content(tmp_path):
+    business().reverse().write_csv(tmp_path / "log.csv")
+    changed = business().with_columns(pl.col("reward").replace(business()["reward"][-1], 0))
+    datasets = [read(business()), read(tmp_path / "log.csv"), read(changed)]
+    datasets.append(read(business(), gamma=0.5))
+    digests = [store.write_dataset(each, tmp_path / str(i)) for i, each in enumerate(datasets)]
+    assert digests[0] == digests[1]
+    assert len(set(digests)) == 3
+    assert len(digests[0]) <= 32
+
+
+@pytest.mark.parametrize("name", ["dataset.json", "transitions/part-00000.parquet"])
+def test_a_truncated_file_is_reported(dataset, tmp_path, name):
+    store.write_dataset(dataset, tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{name} is missing or damaged"):
+        store.read_transitions(tmp_path)
+
+
+def test_a_newer_format_is_reported(tmp_path):
+    (tmp_path / "dataset.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        store.read_schema(tmp_path)
