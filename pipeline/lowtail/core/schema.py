@@ -41,7 +41,7 @@ class Feature(Part):
             return "a new category" if value == UNSEEN else self.categories[round(value)]
         if self.kind == "time":
             return str(np.datetime64(round(value * 86400), "s"))
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
 class ActionPart(Part):

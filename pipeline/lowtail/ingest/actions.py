@@ -154,11 +154,12 @@ def find_actions(schema: Schema, columns: Sequence[pl.Series]) -> Array:
     if len(columns) == 1:
         columns = _split_joint(columns[0], len(parts))
     levels = pl.DataFrame([_levels(p, cells) for p, cells in zip(parts, columns, strict=True)])
+    levels.columns = [str(i) for i in range(len(parts))]
     known = pl.DataFrame(list(schema.combinations), levels.schema, orient="row")
     found = levels.join(
-        known.with_row_index("lowtail:action"), levels.columns, "left", maintain_order="left"
+        known.with_row_index("action"), levels.columns, "left", maintain_order="left"
     )
-    return found["lowtail:action"].cast(pl.Int64).fill_null(-1).to_numpy()
+    return found["action"].cast(pl.Int64).fill_null(-1).to_numpy()
 
 
 def _split_joint(cells: pl.Series, width: int) -> list[pl.Series]:

@@ -34,7 +34,7 @@ def unpacked(table: Table, cells: pl.Series) -> pl.Series:
         records = [
             pairs and {str(p["key"]): p["value"] for p in pairs} for pairs in cells.to_list()
         ]
-        cells = _from_values(cells.name, [record or None for record in records])
+        cells = _from_values(table, cells.name, [record or None for record in records])
     return cells
 
 
@@ -55,7 +55,7 @@ def _from_text(table: Table, cells: pl.Series) -> pl.Series:
     problem = '{} is not a list or record like the others. Write it as [1, 2] or {"a": 1}.'
     table.refuse(text.is_in(distinct.filter(unread).implode()), cells, problem)
     rows = text.replace_strict(distinct, range(len(distinct)), default=None)
-    return _from_values(cells.name, values).gather(rows)
+    return _from_values(table, cells.name, values).gather(rows)
 
 
 def _parsed(text: str) -> object:
@@ -69,14 +69,25 @@ def _parsed(text: str) -> object:
     return None
 
 
-def _from_values(name: str, values: list[object]) -> pl.Series:
+def _from_values(table: Table, name: str, values: list[object]) -> pl.Series:
     records = [{name: value} for value in values]
-    return pl.from_dicts(records, infer_schema_length=None, strict=False).to_series()
+    try:
+        return pl.from_dicts(records, infer_schema_length=None, strict=False).to_series()
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{table.name}: the cells of column '{name}' are lists or records of different "
+            "shapes. Give them all one shape, or leave the column out with --ignore."
+        ) from error
 
 
 def find_parts(table: Table, column: str) -> list[Part]:
     """A list of fixed length gives a part for each place, and any other a part for each item."""
-    return _parts(table, unpacked(table, table[column]), Part(name=column, column=column))
+    if parts := _parts(table, unpacked(table, table[column]), Part(name=column, column=column)):
+        return parts
+    raise InputError(
+        f"{table.name}: every list or record in column '{column}' is empty. "
+        "Fill it in, or leave it out with --ignore."
+    )
 
 
 def _parts(table: Table, cells: pl.Series, part: Part) -> list[Part]:
