@@ -104,6 +104,10 @@ def test_another_encoding_must_be_named(tmp_path, clean, encoding):
     assert_same(read(path, encoding=encoding), clean)
 
 
+def test_one_id_in_several_spellings_is_one_episode():
+    assert_same(read(plain(episode=["0", " 0", "1", "１", "1.0"])), read(plain()))
+
+
 def test_007_and_7_are_different_episodes(tmp_path):
     plain(episode=["007", "007", "7", "7", "7"]).write_csv(tmp_path / "log.csv")
     assert read(tmp_path / "log.csv").summary["episodes"] == 2
@@ -130,6 +134,7 @@ HEADER = "episode,x,action,reward\n"
         (HEADER + "1,2,0,1,5\n1,2,0,1\n1,2,0,1\n", "row 2: .* 5 fields"),
         ("Title\n" + HEADER + "1,2,0,1\n \n\n1,2,0,x\n", "row 6, column 'reward'"),
         (HEADER + '1,2,0,"1,234"\n1,2,1,5\n', "row 2.*--decimal"),
+        ("episode;x;action;reward\n1;2;0;950\n1;2;1;2.910\n", "row 3.*--decimal"),
         (HEADER + "1,2,0,1\n1,2,1,1\nTotal,4,1,2\n", "row 4.*totals"),
         ("episode,x,x,action,reward\n1,2,3,0,1\n", "more than one column is called 'x'"),
     ],

@@ -189,8 +189,11 @@ def as_ids(table: Table, column: str, role: str) -> pl.Series:
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise InputError(f"{table.name}: the {role} column '{column}' must hold numbers or text.")
     ids = narrow(cells) if cells.dtype.is_numeric() else as_text(cells)
-    if ids.dtype == pl.String and ids.unique().str.contains(_WHOLE).all():
-        has_point = ids.str.ends_with(".0").any()
-        ids = (ids.str.strip_suffix(".0") if has_point else ids).cast(pl.Int64)
+    if ids.dtype == pl.String:
+        distinct = ids.unique()
+        plain = distinct.str.normalize("NFKC")  # full-width digits are digits
+        if plain.str.contains(_WHOLE).all():
+            plain = plain.str.strip_suffix(".0")
+            ids = (ids if plain.equals(distinct) else ids.replace(distinct, plain)).cast(pl.Int64)
     table.refuse(ids.is_null(), cells, f"{{}} names no {role}. Fill it in, or remove the row.")
     return ids

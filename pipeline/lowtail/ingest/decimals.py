@@ -19,13 +19,17 @@ def _pattern(style: str) -> str:
     return rf"^[-+−]?({whole})([{mark}]\d+)?([eE][-+]?\d+)?$"
 
 
+def _doubtful(table: Table) -> str:
+    """Numbers such as 1,234, which both styles read."""
+    return rf"^[-+−]?[1-9]\d{{0,2}}[{',.' if table.regional else ','}]\d{{3}}$"
+
+
 def respell_numbers(table: Table, style: str | None, skip: Collection[str]) -> Table:
     """Rewrite numbers such as 1.234,5 plainly. One file has one decimal mark."""
     texts = [table[c] for c in table.columns if table[c].dtype == pl.String and c not in skip]
     texts = [cells for cells in texts if _looks_numeric(cells)]
-    if style != "comma" and not any(
-        cells.str.contains(rf"\d[,{_GAPS}]\d").any() for cells in texts
-    ):
+    unusual = rf"\d[,{_GAPS}]\d|{_doubtful(table)}"
+    if style != "comma" and not any(cells.str.contains(unusual).any() for cells in texts):
         return table
     texts = [as_text(cells) for cells in texts]
     style = style or _decimal_style(table, texts)
@@ -58,9 +62,9 @@ def _decimal_style(table: Table, texts: list[pl.Series]) -> str:
     if not any(votes.values()):
         for cells in texts:
             table.refuse(
-                cells.str.contains(r"^[-+−]?\d+,\d{3}$"),
+                cells.str.contains(_doubtful(table)),
                 cells,
-                "the comma in {} may be a decimal mark or may group thousands. "
+                "the mark in {} may be a decimal mark or may group thousands. "
                 "Say which with --decimal comma or --decimal point.",
             )
     return max(votes, key=votes.__getitem__)

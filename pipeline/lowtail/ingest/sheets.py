@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -167,7 +167,7 @@ def _read_as_text(path: Path, layout: _Layout, encoding: str) -> Table:
     first = layout.skipped + 1
     rows = np.delete(np.arange(frame.height + len(blank)), np.array(blank, int) - first) + first
     table = Table.of(frame.with_columns(_unquoted(frame)), str(path), rows)
-    return Table(table.frame, table.name, table.files, len(blank))
+    return replace(table, blank_rows=len(blank), regional=layout.separator == ";")
 
 
 def _unquoted(frame: pl.DataFrame) -> list[pl.Series]:
@@ -196,7 +196,7 @@ def read_workbook(path: Path, settings: IngestSettings) -> Table:
     if frame.is_empty():
         raise InputError(f"{path} has a header but no rows. Export the logs again.")
     frame.columns = column_names(rows[at], str(path))
-    return _with_titles(Table.of(frame, str(path), at + 2), at)
+    return _with_titles(replace(Table.of(frame, str(path), at + 2), regional=True), at)
 
 
 def _choose_sheet(path: Path, heads: dict[str, tuple[bool, pl.DataFrame]], wish: str | None) -> str:

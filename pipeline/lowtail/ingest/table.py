@@ -27,6 +27,7 @@ class Table:
     files: tuple[str, ...]
     blank_rows: int = 0
     notes: tuple[str, ...] = ()
+    regional: bool = False  # saved in a way that leaves open whether 1.234 has a decimal point
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str, rows: int | Array = 1) -> Table:
