@@ -32,6 +32,26 @@ class Objective:
         weights = self.gamma ** steps.astype(float)
         return weights if self.horizon is None else weights * (steps < self.horizon)
 
+    def earned(self, data: Transitions) -> Array:
+        """The discounted sum of the episode's rewards before each row, [N]."""
+        paid = data.rewards * self.discounts(data.steps)
+        before = np.cumsum(paid) - paid
+        return before - before[np.arange(len(data)) - data.steps]
+
+    def bounds(self, data: Transitions) -> tuple[float, float]:
+        """The least and the most that the logged rewards could add up to within the horizon."""
+        weights = self.discounts(np.arange(self.steps))
+        reach = 1 / (1 - self.gamma) if self.horizon is None else weights.sum()
+        onward, last = data.rewards[~data.terminated], data.rewards[data.terminated]
+        limits = []
+        for sign in (-1, 1):
+            most = np.max(sign * onward, initial=-np.inf)
+            ending = np.max(sign * last, initial=-np.inf)
+            if len(onward):
+                ending = max(ending, np.max(most * (weights.cumsum() - weights) + ending * weights))
+            limits.append(sign * float(max(most * reach, ending)))
+        return limits[0], limits[1]
+
     def returns(self, data: Transitions) -> tuple[Array, Array]:
         """Each episode's discounted sum, and whether that sum is its full return. Both are [E]."""
         sums = np.add.reduceat(data.rewards * self.discounts(data.steps), data.first_rows)

@@ -1,0 +1,1 @@
+"""Learning the low-rank MDP, and the logging policy, from transitions."""

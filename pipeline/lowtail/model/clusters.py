@@ -1,0 +1,79 @@
+"""Grouping states: into anchors by k-means, and anchors into coarser cells by Ward's method."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lowtail.core.transitions import Array
+
+CHUNK = 1024
+POINTS_A_CENTRE = 12
+ROUNDS = 4
+
+
+def distinct(points: Tensor) -> tuple[Tensor, Tensor]:
+    """One row index for each distinct row, and for each row the position of its own among those."""
+    words = points.contiguous().view(torch.int32).numpy()
+    mixers = np.random.default_rng(0).integers(-(2**63), 2**63, words.shape[1]) | 1
+    keys = np.einsum("nf,f->n", words, mixers)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return torch.from_numpy(first), torch.from_numpy(inverse)
+
+
+def nearest(points: Tensor, centres: Tensor) -> Tensor:
+    """The index of each point's nearest centre."""
+    size, across = centres.square().sum(1), -2 * centres.T
+    chunks = points.to(centres.dtype).split(CHUNK)
+    found = [torch.addmm(size, chunk, across).numpy().argmin(1) for chunk in chunks]
+    return torch.from_numpy(np.concatenate(found))
+
+
+def k_means(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """At most `count` centres. Seeding by distance gives rare, unusual states their own."""
+    points = points[rng.permutation(len(points))[: POINTS_A_CENTRE * count]]
+    centres, gap = points[:0], torch.ones(len(points))
+    while len(centres) < count and gap.max() > 1e-10:
+        batch = min(count - len(centres), 1 + len(centres) // 4)
+        odds = gap / torch.from_numpy(rng.exponential(size=len(gap)))
+        fresh = points[odds.topk(min(batch, int((gap > 1e-10).sum()))).indices]
+        to_fresh = (points - fresh[nearest(points, fresh)]).square().sum(1)
+        gap = torch.minimum(gap, to_fresh) if len(centres) else to_fresh
+        centres = torch.cat([centres, fresh])
+    for _ in range(ROUNDS):
+        owners = nearest(points, centres).unique(return_inverse=True)[1]
+        centres = group_means(points, owners, int(owners.max()) + 1)
+    return centres
+
+
+def group_means(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    """The mean row of each group; zeros for an empty one."""
+    total = values.new_zeros(count, values.shape[1]).index_add_(0, groups, values)
+    return total / torch.bincount(groups, minlength=count).clamp(min=1)[:, None]
+
+
+def ward_cuts(centres: Tensor, counts: list[int], gaps: int = 2) -> list[Tensor]:
+    """For each of `counts`, the cell of every centre when Ward's tree is cut into that many.
+
+    The cuts at the tree's widest `gaps` are added: separate hidden states show there.
+    """
+    from scipy.cluster.hierarchy import fcluster, ward  # slow to import, and unused in serving
+
+    if len(centres) < 2:
+        return [torch.zeros(len(centres), dtype=torch.long) for _ in counts]
+    tree: Array = ward(centres.double().numpy())
+    heights = tree[::-1, 2][: len(tree) // 2 + 1] + 1e-9
+    natural = np.argsort(heights[1:] / heights[:-1])[:gaps] + 2
+    counts = sorted({*counts, *natural.tolist()})
+    return [torch.from_numpy(fcluster(tree, count, "maxclust") - 1).long() for count in counts]
+
+
+def spacing(points: Tensor, rng: np.random.Generator) -> float:
+    """The usual distance from a point to its nearest neighbour, for each dimension."""
+    order = rng.permutation(len(points))
+    probes = min(256, len(points) // 2)
+    if not probes or not points.shape[1]:
+        return 0.0
+    these, others = points[order[:probes]], points[order[probes:20_000]]
+    return float((these - others[nearest(these, others)]).square().mean(1).sqrt().median())

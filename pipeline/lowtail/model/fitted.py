@@ -1,0 +1,255 @@
+"""A fitted low-rank MDP: φ for any state, μ from the logs, and the logging policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lowtail.core.model import Features, LowRankModel, Outcomes
+from lowtail.core.transitions import Transitions
+from lowtail.model.anchors import Anchors, merge_outcomes
+from lowtail.model.classes import Hypothesis, whitening, with_constant
+from lowtail.model.representation import CHUNK, Representation, Seen, SuppliedFeatures
+
+OUTCOMES = 2500
+CACHED_FEATURES = 20_000_000
+RAREST = 0.1
+"""An action is supported where current practice takes it this often, as a share of uniform."""
+NETWORK_ROWS = 20.0
+"""In the logging policy, the network's opinion is worth this many rows of a cluster."""
+ENOUGH_ROWS = 12
+"""An action that a cluster logged this often is supported, however rare it is there."""
+
+
+@dataclass(frozen=True)
+class Located:
+    """Transitions in a model's own terms."""
+
+    seen: Seen
+    actions: Tensor  # [N]
+    rewards: Tensor  # [N]
+    anchors: Tensor  # [N]
+    successors: Tensor  # [N]: K where the episode ended
+    first: Tensor  # [N] bool: the rows that give the start distribution
+
+    def __getitem__(self, rows: Tensor | slice) -> Located:
+        return Located(*(getattr(self, each.name)[rows] for each in fields(self)))
+
+    @classmethod
+    def of(
+        cls, anchors: Anchors, data: Transitions, now: Seen, following: Seen, limit: int
+    ) -> Located:
+        return cls(
+            now,
+            torch.from_numpy(data.actions),
+            torch.from_numpy(data.rewards).float(),
+            anchors.of(now.clusters, data.allowed),
+            anchors.successors(data, now, following, limit, np.random.default_rng(0)),
+            now.steps == 0,
+        )
+
+
+def cut_off_at(data: Transitions, limit: int) -> Transitions:
+    """`data` with no ends at the step `limit`: a clock that runs out is no fact about a state."""
+    return replace(data, terminated=data.terminated & (data.steps != limit))
+
+
+def see_rows(representation: Representation, data: Transitions) -> tuple[Seen, Seen]:
+    """Every row's state, and the next states that are known."""
+    steps = torch.from_numpy(np.append(data.steps, data.steps[data.has_next] + 1))
+    both = representation.see(np.vstack([data.states, data.next_states[data.has_next]]), steps)
+    return both[: len(data)], both[len(data) :]
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """φ(s, a), with the statistics of the logs that say how far to trust it."""
+
+    representation: Representation
+    hypothesis: Hypothesis
+    whitening: Tensor  # [D, D]: after it, the dense features have Σ = I
+    dense_scale: float
+    shift_range: tuple[float, float]
+    entries: Tensor  # [slots, A]: each logged pair's place in the sparse part, or -1
+    sizes: Tensor  # [C]: the rows behind each sparse feature. Whole cells come last.
+    tallies: Tensor  # [clusters, A]: how often each action was logged
+    supplied: SuppliedFeatures | None = field(default=None, metadata={"stored": False})
+
+    def logging_policy(self, seen: Seen, allowed: Tensor | None = None) -> Tensor:
+        """The chance [n, A] that current practice takes each action."""
+        guess = self.representation.network.logging_logits(seen.hidden).softmax(-1)
+        weights = self.tallies[seen.clusters] + NETWORK_ROWS * guess + 1e-9
+        weights = weights if allowed is None else weights * allowed
+        return weights / weights.sum(1, keepdim=True)
+
+    def supported(self, seen: Seen, practice: Tensor) -> Tensor:
+        """Which actions [n, A] the logs say enough about, given the logging policy there."""
+        often = (practice >= RAREST / practice.shape[1]) & self.tallies.any(0)
+        return often | (self.tallies[seen.clusters] >= ENOUGH_ROWS)
+
+    def raw(self, seen: Seen, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The dense features before whitening, [P, D], and the reward shift, [P]."""
+        family, nothing = self.hypothesis.family, torch.zeros(len(actions))
+        if family == "block":
+            return torch.zeros(len(actions), 0), nothing
+        if family == "linear":
+            assert self.supplied is not None
+            table = torch.as_tensor(self.supplied(seen.states), dtype=torch.float32)
+            features = table[torch.arange(len(actions)), actions]
+            return with_constant(features / self.dense_scale), nothing
+        parts = zip(seen.hidden.split(CHUNK), actions.split(CHUNK), strict=True)
+        smooth, shifts = zip(*(self.representation.smooth(*part) for part in parts), strict=True)
+        return with_constant(torch.cat(smooth)), torch.cat(shifts).clamp(*self.shift_range)
+
+    def parts(self, seen: Seen, actions: Tensor) -> Features:
+        """Each part of φ at full strength, as its own regression sees a row. Leading shape [P]."""
+        dense, shift = self.raw(seen, actions)
+        dense, hypothesis = dense @ self.whitening, self.hypothesis
+        cells = torch.zeros(len(actions), 0, dtype=torch.long)
+        if hypothesis.counted:
+            cells = self.entries[hypothesis.slots(seen), actions][:, None]
+        if hypothesis.family == "block":
+            whole = len(self.sizes) - hypothesis.cell_count + hypothesis.cells[seen.clusters]
+            cells = torch.column_stack([cells, whole])
+        return Features(dense, cells.clamp(min=0), (cells >= 0).float(), shift, dense.norm(dim=1))
+
+    def __call__(self, seen: Seen, actions: Tensor) -> Features:
+        """φ of each state with its action: counts and their prior, blended. Leading shape [P]."""
+        parts = self.parts(seen, actions)
+        if not self.hypothesis.counted:
+            return parts
+        rows, strength = (
+            self.sizes[parts.cells[:, 0]] * parts.shares[:, 0],
+            self.hypothesis.strength,
+        )
+        prior = strength / (rows + strength)
+        shares = torch.column_stack([1 - prior, prior])[:, : parts.cells.shape[1]]
+        width = (1 / (rows + strength) + (prior * parts.width) ** 2).sqrt()
+        return replace(parts, dense=parts.dense * prior[:, None], shares=shares, width=width)
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """φ and μ, learned from one set of episodes."""
+
+    feature_map: FeatureMap
+    anchors: Anchors
+    outcomes: Outcomes
+    start: Tensor  # [K]
+    limit: int  # the step at which the logs' episodes all ran out of time, or -1
+
+    @property
+    def stationary(self) -> bool:
+        return self.feature_map.representation.last_step is None
+
+    def locate(self, data: Transitions) -> Located:
+        data = cut_off_at(data, self.limit)
+        now, following = see_rows(self.feature_map.representation, data)
+        return Located.of(self.anchors, data, now, following, self.limit)
+
+    def practice(self, step: int) -> Tensor:
+        """The logging policy [K, A] at the anchors."""
+        return self._at(step).practice
+
+    def supported(self, step: int) -> Tensor:
+        """The anchors' allowed actions [K, A] that the logs say enough about."""
+        return self._at(step).supported
+
+    @cached_property
+    def low_rank(self) -> LowRankModel:
+        """The model as the planner takes it."""
+        return LowRankModel(
+            lambda step: (self._at(step).features, self._at(step).usable),
+            self.outcomes,
+            self.start,
+            self.feature_map.shift_range,
+        )
+
+    def _at(self, step: int) -> _AtAnchors:
+        return self._tables(min(step, self.feature_map.representation.last_step or 0))
+
+    @cached_property
+    def _tables(self) -> Callable[[int], _AtAnchors]:
+        size = self.anchors.allowed.numel() * (len(self.outcomes.dense) + 8)
+        return lru_cache(max(1, CACHED_FEATURES // size))(self._table)
+
+    def _table(self, step: int) -> _AtAnchors:
+        phi, allowed = self.feature_map, self.anchors.allowed
+        seen = phi.representation.see(self.anchors.states, torch.full((len(allowed),), step))
+        seen = replace(seen, clusters=self.anchors.clusters)
+        states, actions = torch.ones_like(allowed).nonzero(as_tuple=True)
+        practice = phi.logging_policy(seen, allowed)
+        supported = phi.supported(seen, phi.logging_policy(seen)) & allowed
+        usable = supported.scatter(1, practice.argmax(1, keepdim=True), True)
+        features = phi(seen[states], actions).unflatten(allowed.shape)
+        return _AtAnchors(features, practice, supported, usable)
+
+
+class _AtAnchors(NamedTuple):
+    features: Features
+    practice: Tensor
+    supported: Tensor
+    usable: Tensor  # supported, or the fallback where nothing is
+
+
+def estimate(
+    representation: Representation,
+    hypothesis: Hypothesis,
+    anchors: Anchors,
+    rows: Located,
+    limit: int = -1,
+    supplied: SuppliedFeatures | None = None,
+) -> FittedModel:
+    """μ for a chosen φ: counts for the sparse part, and ridge regression for the dense part."""
+    feature_map = _feature_map(representation, hypothesis, anchors, rows, supplied)
+    parts = feature_map.parts(rows.seen, rows.actions)
+    outcome, successors, rewards = merge_outcomes(
+        rows.successors, rows.rewards - parts.shift, max(OUTCOMES, 3 * len(anchors))
+    )
+    dense = torch.zeros(len(rewards), parts.dense.shape[1]).index_add_(0, outcome, parts.dense)
+    keys, counts = (parts.cells * len(rewards) + outcome[:, None]).unique(return_counts=True)
+    cells, sizes = keys // len(rewards), feature_map.sizes
+    offsets = torch.searchsorted(cells, torch.arange(len(sizes) + 1))
+    sparse = offsets, keys % len(rewards), counts / sizes[cells]
+    start = torch.bincount(rows.anchors[rows.first], minlength=len(anchors)) / rows.first.sum()
+    outcomes = Outcomes(successors, rewards, dense.T.contiguous(), *sparse)
+    return FittedModel(feature_map, anchors, outcomes, start, limit)
+
+
+def _feature_map(
+    representation: Representation,
+    hypothesis: Hypothesis,
+    anchors: Anchors,
+    rows: Located,
+    supplied: SuppliedFeatures | None,
+) -> FeatureMap:
+    count, seen = anchors.allowed.shape[1], rows.seen
+
+    def tally(groups: Tensor, size: int) -> Tensor:
+        pairs = groups * count + rows.actions
+        return torch.bincount(pairs, minlength=size * count).view(size, count).float()
+
+    slots = (int(hypothesis.periods.max()) + 1) * hypothesis.cell_count
+    logged = tally(hypothesis.slots(seen), slots) * hypothesis.counted
+    entries = torch.where(logged > 0, (logged > 0).flatten().cumsum(0).view_as(logged) - 1, -1)
+    sizes = logged[logged > 0]
+    if hypothesis.family == "block":
+        sizes = torch.cat([sizes, torch.bincount(hypothesis.cells[seen.clusters]).float()])
+    limits = np.quantile(rows.rewards.numpy(), [0.002, 0.998]) * (hypothesis.family == "smooth")
+    draft = FeatureMap(
+        *(representation, hypothesis, torch.zeros(0, 0), 1.0, tuple(limits.tolist())),
+        *(entries, sizes, tally(seen.clusters, len(representation.centres)), supplied),
+    )
+    if hypothesis.family == "block":
+        return draft
+    dense, shift = draft.raw(seen, rows.actions)
+    scale = float(dense[:, :-1].norm(dim=1).median()) if supplied else 0.0
+    dense[:, :-1] /= scale or 1.0
+    reach = (float(shift.min()), float(shift.max()))
+    return replace(draft, whitening=whitening(dense), dense_scale=scale or 1.0, shift_range=reach)

@@ -1,0 +1,1 @@
+"""Rep-LCB on the budgeted problem, and the search for the CVaR threshold."""

@@ -1,0 +1,87 @@
+"""Planning a fitted model, on the grid of budgets that its logs call for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from lowtail.core.grid import Grid
+from lowtail.core.objective import Objective
+from lowtail.core.transitions import Array, Transitions
+from lowtail.model.fitted import FittedModel
+from lowtail.planning.backup import LEFTOVER, Rule
+from lowtail.planning.sweep import Plan, neutral_sweep, sweep
+from lowtail.planning.threshold import Plans
+
+TIE = 0.003
+"""The shortfall that a unit of mean return is worth: enough to outweigh noise in safe states."""
+OUTLIERS = 0.002
+"""This share of the logged returns, at each end, may lie off the grid, where values are linear."""
+
+
+def reward_unit(rewards: Array) -> float | None:
+    """The step of the lattice that every reward lies on, if there is one."""
+    values = np.unique(np.append(rewards[:100_000], 0.0))
+    largest = np.abs(values).max()
+    gaps = np.diff(values)
+    gaps = gaps[gaps > 1e-6 * largest]
+    for unit in gaps.min() / np.arange(1, 11) if len(gaps) else ():
+        refined = largest / round(largest / unit)
+        if np.abs(values / refined - np.round(values / refined)).max() < 1e-3:
+            return float(refined)
+    return None
+
+
+def returns_to_go(data: Transitions, objective: Objective) -> Array:
+    """The discounted sum of each row's reward and those after it, as far as the objective looks."""
+    last = np.repeat(data.last_rows, np.diff(data.last_rows, prepend=-1))
+    rows, total = np.arange(len(data)), np.zeros(len(data))
+    block, length, covered, steps = data.rewards, 1, 0, objective.steps
+    while steps:  # sums over 1, 2, 4... rows, one for each binary digit of the horizon
+        if steps & 1:
+            total += objective.gamma**covered * _later(block, rows + covered, last)
+            covered += length
+        block = block + objective.gamma**length * _later(block, rows + length, last)
+        length, steps = 2 * length, steps >> 1
+    return total
+
+
+def plan_model(
+    model: FittedModel,
+    data: Transitions,
+    objective: Objective,
+    rule: Rule,
+    *,
+    size: int,
+    by_range: bool = False,
+    device: str = "cpu",
+) -> Plans:
+    """Solve a model that was fitted on `data`. `by_range` scales the penalty as the paper does."""
+    if by_range:
+        rule = replace(rule, scale=float(np.ptp(np.append(returns_to_go(data, objective), 0))))
+    low_rank, stationary = model.low_rank, model.stationary
+    neutral = neutral_sweep(low_rank, objective, rule, stationary=stationary, device=device)
+    grid = budget_grid(data, objective, neutral, size)
+    budgeted = sweep(low_rank, objective, grid, rule, stationary=stationary, device=device)
+    return Plans(budgeted, neutral, objective.bounds(data)[0])
+
+
+def budget_grid(data: Transitions, objective: Objective, neutral: Plan, size: int) -> Grid:
+    """A grid over the returns that the logs show, and those that the model says can be had."""
+    low, high = np.quantile(returns_to_go(data, objective), [OUTLIERS, 1 - OUTLIERS])
+    means = -neutral.values[-1][:, LEFTOVER, 0].numpy()
+    reach = np.append(np.quantile(means, [0.02, 0.98]), float(neutral.mean[0]))
+    margin = 0.25 * np.abs(reach).max() + data.rewards.std()
+    if data.loose or not objective.returns(data)[1].any():
+        margin += (
+            3 * data.rewards.std() * np.sqrt(objective.discounts(np.arange(objective.steps)).sum())
+        )
+        low = min(low, reach.min() - margin)
+    high = max(high, reach[-1] + margin)
+    unit = reward_unit(data.rewards) if objective.gamma == 1 else None
+    return Grid.covering(float(min(low, reach[-1])), float(high), size, unit)
+
+
+def _later(values: Array, rows: Array, last: Array) -> Array:
+    return np.where(rows <= last, values[np.minimum(rows, last)], 0.0)
