@@ -1,0 +1,1 @@
+"""How well the logs cover what a policy does."""

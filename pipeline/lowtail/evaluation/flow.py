@@ -1,0 +1,96 @@
+"""Running a fixed policy forward through a model.
+
+The state carries the budget of a threshold of zero, which is minus the discounted reward so far. So
+the mass that reaches the end, budget by budget, is the distribution of the return.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lowtail.core.grid import Grid, spread
+from lowtail.core.model import Features, LowRankModel
+from lowtail.core.objective import Objective
+
+EXTINCT = 1e-5
+"""Once less than this share of episodes is still running, the rest is treated as ended."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One step of a policy: the pairs that it may take, and the mass on each."""
+
+    step: int
+    discount: float
+    states: Tensor  # [P]
+    actions: Tensor  # [P]
+    pairs: Features  # [P]
+    chances: Tensor  # [P, B] or [P, 1]: of the pair's action, at its state
+    mass: Tensor  # [P, B]
+    wide: Grid  # the budgets once the shift is paid
+
+    def loadings(self, grid: Grid, sparse_size: int) -> tuple[Tensor, Tensor]:
+        """Σ mass × φ for each budget of `wide`: the dense part [D, B] and the sparse one [C, B]."""
+        mass, count = self.mass, len(self.states)
+        if self.wide != grid or self.pairs.shift.any():
+            amounts = self.discount * self.pairs.shift
+            mass = spread(mass, grid, None, amounts, self.wide, count)
+        sparse = mass.new_zeros(sparse_size, mass.shape[1])
+        for cells, shares in zip(self.pairs.cells.T, self.pairs.shares.T, strict=True):
+            sparse.index_add_(0, cells, mass * shares[:, None])
+        return self.pairs.dense.T @ mass, sparse
+
+
+class Flow:
+    """Where a policy spends its time, and the distribution of its return."""
+
+    def __init__(
+        self,
+        model: LowRankModel,
+        objective: Objective,
+        grid: Grid,
+        policy: Callable[[int, Tensor], Tensor],
+    ) -> None:
+        self.model, self.objective, self.grid, self._policy = model, objective, grid, policy
+        outcomes, count = model.outcomes, len(model.start)
+        running, ended = torch.zeros(count, grid.size), torch.zeros(grid.size)
+        running[:, -grid.first] = model.start
+        self._running: list[Tensor] = []
+        self.visits: list[Tensor] = []  # for each step, the chance of each anchor and action
+        for step in range(objective.steps):
+            self._running.append(running)
+            now = self._moment(step)
+            visits = torch.zeros_like(model.at(step)[1], dtype=torch.float32)
+            self.visits.append(visits.index_put_((now.states, now.actions), now.mass.sum(1)))
+            reached = outcomes.weigh(*now.loadings(grid, outcomes.sparse_size))
+            paid = now.discount * outcomes.rewards
+            landed = spread(reached, now.wide, outcomes.successors, paid, grid, count + 1)
+            running, ended = landed[:-1], ended + landed[-1]
+            if running.abs().sum() < EXTINCT:
+                break
+        self.returns = -grid.points.flip(0).numpy()
+        self.chances = (ended + running.sum(0)).flip(0).double().numpy()
+
+    def backwards(self) -> Iterator[Moment]:
+        """Every step, the last first."""
+        return map(self._moment, reversed(range(len(self._running))))
+
+    def _moment(self, step: int) -> Moment:
+        running, choice = self._running[step], self._policy(step, -self.grid.points)
+        table, usable = self.model.at(step)
+        if choice.is_floating_point():
+            states, actions = (choice > 1e-4).nonzero(as_tuple=True)
+            chances = choice[states, actions] / (choice * (choice > 1e-4)).sum(1)[states]
+            chances = chances[:, None]
+        else:
+            taken = torch.zeros_like(usable).scatter_(1, choice, True)
+            states, actions = taken.nonzero(as_tuple=True)
+            chances = (choice[states] == actions[:, None]).float()
+        discount = self.objective.gamma**step
+        wide = self.grid.less(*(discount * bound for bound in self.model.shift_range))
+        pairs, mass = table.pick(states, actions), running[states] * chances
+        return Moment(step, discount, states, actions, pairs, chances, mass, wide)
