@@ -54,6 +54,11 @@ class Baseline:
                 scores[part] = self._score(torch.from_numpy(self.encode(states[part], steps[part])))
         return scores
 
+    def act(self, states: Array, steps: Array, allowed: Array) -> Array:
+        """The allowed action [n] with the best score."""
+        scores = np.nan_to_num(self.scores(states, steps))
+        return np.where(allowed, scores, -np.inf).argmax(1)
+
     def save(self, folder: Path) -> None:
         """Write the weights as safetensors and the rest as JSON, where d3rlpy would pickle."""
         folder.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ deletes the files of every pending record. So a kill leaves each stage finished 
 from __future__ import annotations
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -97,6 +98,24 @@ class RunFolder(RunReader):
             finally:
                 remove(self.path / _STAGING)
         return record, False
+
+    def adopt(self, other: RunReader, stages: Sequence[str]) -> None:
+        """Copy those of `stages` that this run lacks from another run, so that they are skipped."""
+        for stage in (stage for stage in stages if stage not in self.records):
+            record, staging = other.require(stage), self.path / _STAGING
+            if stage not in current([*self.records.values(), record]):
+                return
+            with _explained(f"Could not copy the {stage} stage to {self.path}"):
+                try:
+                    (staging / "files").mkdir(parents=True)
+                    for file in record.files:
+                        (staging / "files" / file.path).parent.mkdir(parents=True, exist_ok=True)
+                        flush(
+                            shutil.copyfile(other.path / file.path, staging / "files" / file.path)
+                        )
+                    self._commit(record)
+                finally:
+                    remove(staging)
 
     def drop(self, stage: str) -> None:
         """Remove a stage, if it is there, and every stage that read it."""

@@ -1,0 +1,26 @@
+"""The `lowtail` command. Anything slow to import is imported by the command that needs it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from lowtail.errors import InputError, LowtailError
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    """Exit with 0 on success, 2 for a fault in the input or settings, and 1 otherwise."""
+    from lowtail.cli.commands import app
+
+    try:
+        app(prog_name="lowtail")
+    except LowtailError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            print("Interrupted. Finished stages are kept.", file=sys.stderr, flush=True)
+            os._exit(INTERRUPTED)  # without waiting for the threads that are still computing
+        raise

@@ -1,0 +1,49 @@
+"""Using every core: one thread for each independent job, and one core for each thread.
+
+The tensors here are too small to share between cores, and a fixed number of cores for each
+operation keeps the results the same on machines of any size.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+Job = TypeVar("Job")
+Done = TypeVar("Done")
+MOST_WORKERS = 4
+
+
+@contextmanager
+def one_core_each() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def in_parallel(
+    work: Callable[[Job], Done], jobs: Iterable[Job], progress: Callable[[int, int], None]
+) -> list[Done]:
+    """`work` for each job, in order. `progress` hears how many are done, and of how many."""
+    pool = ThreadPoolExecutor(min(MOST_WORKERS, os.cpu_count() or 1), initializer=_one_core)
+    try:
+        futures, results = [pool.submit(work, job) for job in jobs], list[Done]()
+        for future in futures:
+            progress(len(results), len(futures))
+            results.append(future.result())
+        return results
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _one_core() -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # tiny probabilities would otherwise slow every product
