@@ -16,9 +16,8 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from lowtail.report.wording import number
-
 INK, MUTED, BLUE, PALE, ORANGE = "#1c2430", "#5b6675", "#1f5fa8", "#a9bfd9", "#c8531b"
+WASH = "#fbe6da"
 WIDTH = 4.8
 """Inches. Text stays legible when a phone shrinks a figure this wide."""
 
@@ -39,10 +38,11 @@ _STYLE: dict[Any, Any] = {
     "xtick.color": MUTED,
     "ytick.color": MUTED,
 }
+_ABOVE: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
-def draw(paint: Callable[[Axes], None], height: float = 2.9, left: float = 0.8) -> str:
+def draw(paint: Callable[[Axes], None], height: float = 2.9, left: float = 0.9) -> str:
     """One pair of axes as an <svg> element. Sizes are in inches."""
     bottom, top, right, svg = 0.52, 0.3, 0.2, io.StringIO()
     with rc_context(_STYLE), warnings.catch_warnings():
@@ -55,7 +55,7 @@ def draw(paint: Callable[[Axes], None], height: float = 2.9, left: float = 0.8) 
             axis.set_major_formatter(FuncFormatter(_tick))
         axes.xaxis.set_label_coords(0.5, -0.3 / (height * size[1]))  # spares measuring the ticks
         axes.yaxis.set_label_coords(-(left - 0.2) / (WIDTH * size[0]), 0.5)
-        axes.set_title("", y=1)
+        axes.set_title("", y=1)  # as does a title with a fixed place
         paint(axes)
         FigureCanvasSVG(figure).print_svg(svg, metadata=_NO_METADATA)
     element = svg.getvalue()[svg.getvalue().index("<svg") :]
@@ -65,7 +65,7 @@ def draw(paint: Callable[[Axes], None], height: float = 2.9, left: float = 0.8) 
 def key(axes: Axes, *entries: tuple[str, str]) -> None:
     """Labels in their own colours, in a row above the axes. It costs far less than a legend."""
     for place, (text, colour) in enumerate(entries):
-        axes.text(place / len(entries), 1.04, text, color=colour, transform=axes.transAxes)
+        axes.annotate(text, (1.16 * place / len(entries), 1), (0, 7), color=colour, **_ABOVE)
 
 
 def shorten(text: str, width: int) -> str:
@@ -77,7 +77,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def _tick(value: float, _: int) -> str:
-    for size, suffix in (1e9, "bn"), (1e6, "M"), (1e3, "k"):
-        if abs(value) >= 10 * size:
+    for size, suffix in (1e9, "bn"), (1e6, "M"):
+        if abs(value) >= size:
             return f"{value / size:g}{suffix}"
-    return f"{round(value, 12) + 0.0:g}" if abs(value) < 1000 else number(value)
+    return f"{round(value, 12) + 0.0:,g}"

@@ -13,7 +13,7 @@ from matplotlib.collections import LineCollection
 
 from lowtail.report.canvas import BLUE, INK, MUTED, ORANGE, draw, key, shorten
 from lowtail.report.distributions import Floats, returns_figure
-from lowtail.report.wording import PRIMARY, number
+from lowtail.report.wording import PRIMARY
 from lowtail.store.run_reader import RunReader
 
 DISTRIBUTIONS = "distributions.json"
@@ -55,10 +55,12 @@ def undominated(tails: Floats, means: Floats) -> list[int]:
 
 
 def _returns(run: RunReader, measure: str) -> str | None:
-    objective, returns = run.summary["objective"], read_returns(run)
-    better = "lower" if objective["sense"] == "cost" else "higher"
-    label = f"Total {measure} ({better} is better)"
-    return returns_figure(returns, objective["tau"], label) if returns else None
+    summary, returns = run.summary, read_returns(run)
+    objective = summary["objective"]
+    cvars = {name: summary["policies"][name]["cvar"]["estimate"] for name in returns}
+    cost = objective["sense"] == "cost"
+    label = f"Total {measure} ({'lower' if cost else 'higher'} is better)"
+    return returns_figure(returns, cvars, objective["tau"], label, cost) if returns else None
 
 
 def _planned(run: RunReader) -> Floats:
@@ -76,7 +78,7 @@ def _search(run: RunReader, measure: str) -> str | None:
         axes.set(xlabel=f"Threshold for total {measure}", ylabel="Planned CVaR")
         key(axes, (PLANNED, MUTED))
         if aim["threshold"] is not None:
-            _mark(axes, aim["threshold"], aim["planned_cvar"], number(aim["threshold"]))
+            axes.plot(aim["threshold"], aim["planned_cvar"], "o", color=BLUE, markersize=8)
 
     return draw(paint) if len(thresholds) else None
 
@@ -94,15 +96,9 @@ def _frontier(run: RunReader, _: str) -> str | None:
         axes.set(xlabel=f"Planned CVaR at {objective['tau']:g}", ylabel="Planned mean")
         key(axes, (PLANNED, MUTED))
         if aim["threshold"] is not None:
-            _mark(axes, aim["planned_cvar"], aim["planned_mean"], "chosen")
+            axes.plot(aim["planned_cvar"], aim["planned_mean"], "o", color=BLUE, markersize=8)
 
     return draw(paint)
-
-
-def _mark(axes: Axes, x: float, y: float, text: str) -> None:
-    axes.margins(0.12, 0.16)
-    axes.plot(x, y, "o", color=BLUE)
-    axes.annotate(text, (x, y), (0, 7), textcoords="offset points", ha="center", color=BLUE)
 
 
 def _spectrum(run: RunReader, _: str) -> str | None:

@@ -42,6 +42,7 @@ def _comparison(summary: dict[str, Any], logged_returns: list[float]) -> dict[st
     focus = rows[PRIMARY if recommended == LOGGED else recommended]
     key = wording.deciding_figure(focus)
     chance = rows[LOGGED]["worst_outcome_chance"] if LOGGED in rows else None
+    self_check = summary.get("evaluation", {}).get("self_check", {})
     among_quantiles = (chance or 0) * len(logged_returns) >= 1
     return {
         "policies": rows,
@@ -50,9 +51,17 @@ def _comparison(summary: dict[str, Any], logged_returns: list[float]) -> dict[st
         "focus": focus,
         "key": key,
         "bars": tables.difference_bars(rows, key),
+        "failed": any(not check["passed"] for check in self_check.values()),
+        "costs_mean": key == "cvar" and _loses_mean(focus, summary["objective"]["sense"]),
         "blind": chance is not None,
         "worst_outcome": logged_returns[0] if among_quantiles else None,
     }
+
+
+def _loses_mean(row: dict[str, Any], sense: str) -> bool:
+    """Whether a policy with a better tail is estimated to have a worse mean."""
+    difference = row["mean_difference"]["estimate"] or 0
+    return row["verdict"] == "better" and (difference > 0 if sense == "cost" else difference < 0)
 
 
 @cache

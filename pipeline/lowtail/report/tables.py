@@ -28,7 +28,7 @@ _ABOUT = {
     PRIMARY: "Planned to improve the worst outcomes, with caution where the logs are thin.",
     "risk-neutral": "Planned in the same way, but for the average of all episodes.",
     "unpenalised": "The planned policy without its caution.",
-    "bc": "Behaviour cloning: always takes current practice's likeliest action.",
+    "bc": "Behaviour cloning: imitates current practice.",
     "cql": "Conservative Q-learning: a standard method that aims at the average.",
     "bcq": "Batch-constrained Q-learning: a standard method that keeps to common actions.",
     "qr-cql": "Conservative Q-learning that acts on its own estimate of the worst outcomes.",
