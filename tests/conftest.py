@@ -30,3 +30,13 @@ def _shared_directory(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def untracked():
+    """Spares a module's runs the seconds that MLflow takes to start."""
+    from lowtail.adapters.tracking import Tracker
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Tracker, "_has_news", lambda self: False)
+        yield

@@ -22,7 +22,7 @@ QUIET = [
 ]
 PATIENCE = 60_000
 POLICIES = ("logged", "rep-lcb", OWN)
-METRICS = ("cvar", "cvar_low", "cvar_high", "cvar_difference", "mean", "var")
+METRICS = ("cvar", "cvar_low", "cvar_high", "mean")
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="There is no chromium on the PATH.")
 

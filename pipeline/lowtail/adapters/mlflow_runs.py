@@ -183,6 +183,7 @@ class Mirror:
             for record in run.records.values()
             for figures in record.policies.values()
             for name, value in figures.items()
+            if name in ("verdict", "recommended", "cvar", "cvar_low", "cvar_high", "mean")
         ]
         if columns or tag not in self._experiment.tags:
             columns += ["params.`tau`", "tags.`lowtail.run`", f"tags.`{CURRENT_TAG}`"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -12,6 +13,7 @@ INTERRUPTED = 130
 
 def main() -> None:
     """Exit with 0 on success, 2 for a fault in the input or settings, and 1 otherwise."""
+    gc.set_threshold(100_000)  # importing torch makes millions of objects, and no garbage
     from lowtail.cli.commands import app
 
     try:
@@ -24,3 +26,5 @@ def main() -> None:
             print("Interrupted. Finished stages are kept.", file=sys.stderr, flush=True)
             os._exit(INTERRUPTED)  # without waiting for the threads that are still computing
         raise
+    finally:
+        gc.freeze()  # or exiting would visit them all again

@@ -42,12 +42,12 @@ class PlanSettings(Section):
     tau: float = Field(
         default=0.1, gt=0, le=1, description="Share of worst outcomes to average; 1 is the mean."
     )
-    alpha: float = Field(default=1.0, ge=0, description="Strength of the pessimism.")
+    alpha: float = Field(default=0.8, ge=0, description="Strength of the pessimism.")
     penalty: Literal["deviation", "range"] = Field(
         default="deviation",
         description="Unit of the penalty: the next shortfall's deviation, or the range of returns.",
     )
-    budgets: int = Field(default=160, ge=8, le=4096, description="Points on the grid of budgets.")
+    budgets: int = Field(default=128, ge=8, le=4096, description="Points on the grid of budgets.")
     min_mean: float | None = Field(
         default=None,
         description="Take the safest policy with this planned mean (for a cost: at most this).",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from lowtail.evaluation.fold import Judged, mostly_complete
 
 FEWEST_IN_TAIL = 10
 """An estimate that rests on fewer tail episodes than this, in effect, is not trusted."""
+NOISE = 1.5
+"""Two estimators that differ by fewer standard errors than this agree."""
 REFIT_GAIN = 0.25
 """The share of a member's flattery that the policy which ships, fitted on more, may really earn."""
 EXTRAPOLATION = 0.07
@@ -38,7 +40,7 @@ class Assessment:
 
         The interval also moves with the CVaR's, which carries the model's error.
         """
-        cvar, count = self.cvar.interval(), max(1, int(np.count_nonzero(self.cvar.influence)))
+        cvar, count = self.cvar.interval(), len(self.cvar.influence)
         reach = 1.96 * np.sqrt(tau * (1 - tau) / count)
         levels = np.clip([tau, tau - reach, tau + reach], 1e-9, 1)
         value, low, high = (value_at_risk(self.returns, level, self.chances) for level in levels)
@@ -65,13 +67,22 @@ def pooled(folds: Sequence[Judged], tau: float) -> Assessment:
     signed = np.bincount(index, np.concatenate([fold.chances for fold in folds]))
     below = np.maximum.accumulate((signed.cumsum() / signed.sum()).clip(0, 1))
     return Assessment(
-        Figure.average([fold.cvar for fold in folds]),
-        Figure.average([fold.mean for fold in folds]),
+        _settled([fold.cvar for fold in folds], [fold.unexpressed[0] for fold in folds]),
+        _settled([fold.mean for fold in folds], [fold.unexpressed[1] for fold in folds]),
         values,
         np.diff(below, prepend=0),
         float(np.mean([fold.unsupported for fold in folds])),
         *_cross_checks(folds, tau),
     )
+
+
+def _settled(figures: list[Figure], unexpressed: list[Figure]) -> Figure:
+    """The folds' average, moved by as much of the pair-by-pair correction as is not noise."""
+    figure, extra = Figure.average(figures), Figure.average(unexpressed)
+    if abs(extra.value) <= NOISE * extra.error:
+        return figure
+    share = 1 - (NOISE * extra.error / extra.value) ** 2
+    return Figure(figure.value + share * extra.value, figure.influence + share * extra.influence)
 
 
 def headline(
@@ -84,28 +95,30 @@ def headline(
 ) -> Assessment:
     """The cross-fitted estimate, with intervals that also allow for what noise does not show.
 
-    `misfit` is by how much the same estimator missed current practice's CVaR and mean. `refitted`
-    says that the policy which ships has seen more episodes than each of those that were judged.
-    Episodes that take an unsupported action may earn anything within `bounds`.
+    `misfit` is by how much the same estimator exceeded current practice's CVaR and mean. The
+    interval spans the estimate with and without it, and half of it more each way; the estimate is
+    the lower of the two. `refitted` says that the policy which ships has seen more episodes than
+    those that were judged. Episodes that take an unsupported action may earn anything in `bounds`.
     """
     plain, flattery = pooled(folds, tau), np.mean([fold.flattery for fold in folds], 0)
     figures = []
     both = (plain.cvar, practice.cvar, tau), (plain.mean, practice.mean, 1.0)
     for i, (figure, today, level) in enumerate(both):
-        doubt = misfit[i] + EXTRAPOLATION * abs(figure.value - today.value)
+        figure, miss = replace(figure, value=figure.value - max(misfit[i], 0)), abs(misfit[i])
+        doubt = miss / 2 + EXTRAPOLATION * abs(figure.value - today.value)
         gain = REFIT_GAIN * max(flattery[i], 0) * refitted
         least, most = _unsupported_reach(plain, level, bounds)
-        figures.append(figure.widened(doubt + least, doubt + gain + most))
+        figures.append(figure.widened(doubt + least, doubt + miss + gain + most))
     rest = plain.unsupported, plain.effective_sample_size, plain.cross_checks
     return Assessment(figures[0], figures[1], plain.returns, plain.chances, *rest)
 
 
 def misfit_of(modelled: Assessment, seen: Assessment | None) -> Array:
-    """By how much the estimator misses current practice's CVaR and mean, beyond noise."""
+    """By how much the estimator exceeds current practice's CVaR and mean, beyond noise."""
     if seen is None:
         return np.zeros(2)
     gaps = modelled.cvar - seen.cvar, modelled.mean - seen.mean
-    return np.array([max(0.0, abs(gap.value) - gap.error) for gap in gaps])
+    return np.array([gap.value - np.clip(gap.value, -gap.error, gap.error) for gap in gaps])
 
 
 def _unsupported_reach(plain: Assessment, tau: float, bounds: tuple[float, float]) -> list[float]:

@@ -7,8 +7,9 @@ error to first order, the planner's own optimism included, and their spread give
 error. This is double reinforcement learning (Kallus and Uehara, 2020), with the model's occupancy
 ratios as weights.
 
-Bias: error that no feature of the model can express stays. Variance: it grows with how much more
-the policy relies on a region than the logs do, and not exponentially with the horizon.
+Its variance grows with how much more the policy relies on a region than the logs do, and not
+exponentially with the horizon. Its bias is the error that no feature of the model can express. A
+second correction, which weighs every anchor and action apart, sees that error at a higher variance.
 """
 
 from __future__ import annotations
@@ -24,6 +25,9 @@ from lowtail.evaluation.flow import Flow, Moment
 from lowtail.model.anchors import merge_outcomes
 from lowtail.model.fitted import FittedModel, Located
 
+RARE_ROWS = 3
+QUANTILES = 3
+GOLDEN = 0.618034
 SLOPES = torch.tensor([0.0, 1.0])
 """Of the two channels below the grid. They are the shortfall E(ν − R)⁺, and −E R."""
 
@@ -40,6 +44,7 @@ class HeldOut:
     rewards: Tensor  # [O]
     spent: Tensor  # [N]: minus the discounted reward before each row
     scale: float  # training rows for each of these
+    expected: Tensor | None  # [K, A]: how many of these rows to expect, if the model is stationary
 
     @classmethod
     def of(cls, model: FittedModel, rows: Located, earned: Tensor) -> HeldOut:
@@ -47,7 +52,9 @@ class HeldOut:
         limit = len(model.outcomes.rewards)
         merged = merge_outcomes(rows.successors, rows.rewards - parts.shift, limit)
         scale = float(model.feature_map.tallies.sum()) / len(rows.actions)
-        return cls(rows, parts, model.feature_map.sizes, *merged, -earned, scale)
+        visits = torch.bincount(rows.anchors, minlength=len(model.anchors))[:, None]
+        expected = visits * model.practice(0).clamp(min=1e-3) if model.stationary else None
+        return cls(rows, parts, model.feature_map.sizes, *merged, -earned, scale, expected)
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,7 @@ class Corrected:
     uncorrected: Tensor  # [2]: the model's own figure, which flatters a policy planned on it
     contributions: Tensor  # [N, 2], with `value` taken out of each start
     value: Tensor  # [2]
+    by_pair: Tensor  # [N, 2]: what weighing each anchor and action apart would add to the estimate
     along: Tensor  # [N, 2]: the model's value at each held-out row, at its own step and budget
 
 
@@ -68,6 +76,7 @@ def correct(flow: Flow, held_out: HeldOut, threshold: float) -> Corrected:
     values = at_end.expand(len(flow.model.start), -1, -1)
     influence = _Influence(held_out)
     along = torch.stack([(held_out.spent + threshold).relu(), held_out.spent], 1).float()
+    by_pair = torch.zeros_like(along)
     for now in flow.backwards():
         tables = torch.cat([values, at_end])
         paid = now.discount * outcomes.rewards
@@ -79,14 +88,17 @@ def correct(flow: Flow, held_out: HeldOut, threshold: float) -> Corrected:
         if now.pairs.shift.any() or now.wide != grid:
             every, paid = torch.arange(len(moments)), now.discount * now.pairs.shift
             moments = slide(moments, now.wide, every, paid, grid, SLOPES)
+        if held_out.expected is not None:
+            by_pair += _pair_errors(now, grid, rows, held_out.expected, tables, moments)
         values = torch.zeros_like(values).index_add_(0, now.states, moments * now.chances[:, None])
         here = (rows.seen.steps == now.step).nonzero()[:, 0]
         along[here] = _read(values, grid, rows.anchors[here], held_out.spent[here])
     from_start = values[:, :, -grid.first].double()
     starts, contributions = from_start[rows.anchors[rows.first]], influence.by_row().double()
+    extra = (by_pair.double() - contributions) * (held_out.expected is not None)
     value = starts.mean(0) + contributions.sum(0)
     contributions[rows.first] += (starts - value) / len(starts)
-    return Corrected(flow.model.start.double() @ from_start, contributions, value, along)
+    return Corrected(flow.model.start.double() @ from_start, contributions, value, extra, along)
 
 
 class _Influence:
@@ -126,6 +138,35 @@ class _Influence:
         shares = parts.shares / held_out.sizes[parts.cells]
         total += (self._surprise[self._link_of_row] * shares[..., None]).sum(1)
         return held_out.scale * total
+
+
+def _pair_errors(
+    now: Moment, grid: Grid, rows: Located, expected: Tensor, tables: Tensor, values: Tensor
+) -> Tensor:
+    """Each row's error in its own pair's `values`, times its share of that pair's mass: [N, 2].
+
+    The sum over budgets is taken at a few evenly spaced quantiles of the mass.
+    """
+    below = now.mass.abs().cumsum(1)
+    mass, expected = below[:, -1], expected[now.states, now.actions]
+    place = torch.full((len(tables), int(max(rows.actions.max(), now.actions.max())) + 1), -1)
+    place[now.states, now.actions] = torch.where(mass > 1e-7, torch.arange(len(mass)), -1)
+    pairs = place[rows.anchors, rows.actions]
+    used = (pairs >= 0).nonzero()[:, 0]
+    pairs = pairs[used]
+    shares, rare = mass[pairs] / expected[pairs], expected < RARE_ROWS
+    # A planner picks the rare pairs that happened to be logged, so fewer recur than expected.
+    missing = mass[rare].sum() / (shares[rare[pairs]].sum() + 1e-12)
+    shares[rare[pairs]] *= missing.clamp(1, 5)
+
+    levels = (torch.arange(QUANTILES) + (0.5 + now.step * GOLDEN) % 1) / QUANTILES
+    columns = torch.searchsorted(below, mass[:, None] * levels).clamp(max=grid.size - 1)[pairs]
+    budgets = grid.points[columns] - now.discount * rows.rewards[used, None]
+    after = rows.successors[used].repeat_interleave(QUANTILES)
+    errors = _read(tables, grid, after, budgets.flatten()).view(-1, QUANTILES, 2)
+    errors -= values[pairs[:, None], :, columns]
+    signed = (errors * now.mass[pairs[:, None], columns].sign()[..., None]).mean(1)
+    return torch.zeros(len(rows.actions), 2).index_copy_(0, used, signed * shares[:, None])
 
 
 def _read(values: Tensor, grid: Grid, states: Tensor, budgets: Tensor) -> Tensor:

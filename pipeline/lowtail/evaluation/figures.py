@@ -61,6 +61,8 @@ class Figure:
     def interval(self, level: float = 0.95) -> Interval:
         """Student's interval, with as few degrees of freedom as there are groups that dominate."""
         squares = self.influence**2
+        if len(squares) < 2:
+            return Interval(self.value, np.nan, np.nan)
         carrying = squares.sum() ** 2 / (squares @ squares) if squares @ squares > 0 else np.inf
         freedom = max(1.0, min(2 * carrying, len(squares) - 1))
         reach = float(stdtrit(freedom, (1 + level) / 2)) * self.error

@@ -45,6 +45,7 @@ class Judged:
 
     cvar: Figure
     mean: Figure
+    unexpressed: list[Figure]  # for each: what a correction pair by pair would add
     flattery: Array  # [2]: how far the model's own CVaR and mean exceed the corrected ones
     returns: Array  # the model's distribution of the return...
     chances: Array  # ...whose weights may be slightly negative
@@ -79,14 +80,22 @@ class Fold:
         return practice.gather(1, rows.actions[:, None])[:, 0].double().clamp(min=1e-3).numpy()
 
     @property
-    def alternatives(self) -> float:
-        """The share of decisions at which current practice was seen to take a second action."""
-        tallies = self.model.feature_map.tallies
-        logged = tallies[self.model.anchors.clusters] > 0
-        return float(
-            ((self.model.supported(0) & logged).sum(1) > 1)[self.held_out.rows.anchors]
-            .float()
-            .mean()
+    def deterministic(self) -> bool:
+        """Whether current practice seems never to take two actions in one state.
+
+        A rule on continuous states looks random along its borders, so it is known by never
+        surprising the model anywhere else.
+        """
+        if self.data.propensities is not None:
+            return bool(self.data.propensities.min() > 1 - 1e-6)
+        phi, rows = self.model.feature_map, self.held_out.rows
+        if ((phi.tallies > 0).sum(1) > 1)[rows.seen.clusters].float().mean() < 0.02:
+            return True
+        sureness, usual = phi.logging_policy(rows.seen).max(1)
+        sure = sureness > 0.9
+        surprises = (usual != rows.actions)[sure].float().mean()
+        return not phi.representation.exact and bool(
+            sure.float().mean() > 0.8 and surprises < 0.005
         )
 
     def judge(self, replay: Replay, tau: float) -> Judged:
@@ -99,11 +108,15 @@ class Fold:
         terms = corrected.contributions.numpy() @ mixing
         groups = self.data.groups, self.group_count
         cvar, mean = (Figure.of(value[i], terms[:, i], *groups) for i in range(2))
+        extra = corrected.by_pair.numpy() @ mixing
+        unexpressed = [Figure.of(each.sum(), each, *groups) for each in extra.T]
         flattery = offset + corrected.uncorrected.numpy() @ mixing - value
         episodes = self._weighted(replay, offset + corrected.along.numpy() @ mixing, threshold, tau)
         unsupported = unsupported_chance(self.model, flow)
         distribution = flow.returns, flow.chances
-        return Judged(cvar, mean, flattery, *distribution, unsupported, episodes, flow.visits)
+        return Judged(
+            cvar, mean, unexpressed, flattery, *distribution, unsupported, episodes, flow.visits
+        )
 
     def _weighted(
         self, replay: Replay, along: Array, threshold: float, tau: float

@@ -12,8 +12,6 @@ from lowtail.evaluation.assess import FEWEST_IN_TAIL, Assessment
 from lowtail.evaluation.figures import Figure
 
 Word = Literal["better", "worse", "cannot tell"]
-DETERMINISTIC = 0.02
-"""Logs in which fewer decisions than this had a supported alternative show no alternatives."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Evidence:
     episodes: int  # independent ones: groups, where episodes are grouped
     bounds: tuple[float, float]  # what the rewards and the horizon allow
     resolution: float  # of the model's returns
-    alternatives: float  # the share of decisions at which a second action is supported
+    deterministic: bool  # current practice never takes two actions in one state
     observed: bool  # `practice` comes from logged returns, not from the model
 
     @property
@@ -101,7 +99,7 @@ def _obstacle(policy: Assessment, evidence: Evidence) -> str | None:
             f"The tail holds only {in_tail:.3g} independent episodes. "
             f"It takes at least {needed:,} episodes in all, or a larger tau."
         )
-    if evidence.alternatives < DETERMINISTIC:
+    if evidence.deterministic:
         return (
             "Current practice is deterministic, so alternatives cannot be judged from these logs. "
             "Log some decisions with other actions."

@@ -11,11 +11,12 @@ from lowtail.core.transitions import Array
 CHUNK = 1024
 POINTS_A_CENTRE = 12
 ROUNDS = 4
+CLEAR_GAP = 1.25
 
 
 def distinct(points: Tensor) -> tuple[Tensor, Tensor]:
     """One row index for each distinct row, and for each row the position of its own among those."""
-    words = points.contiguous().view(torch.int32).numpy()
+    words = np.ascontiguousarray(points.numpy()).view(np.int32)
     mixers = np.random.default_rng(0).integers(-(2**63), 2**63, words.shape[1]) | 1
     keys = np.einsum("nf,f->n", words, mixers)
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -41,6 +42,25 @@ def k_means(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
         to_fresh = (points - fresh[nearest(points, fresh)]).square().sum(1)
         gap = torch.minimum(gap, to_fresh) if len(centres) else to_fresh
         centres = torch.cat([centres, fresh])
+    return _settled(points, centres)
+
+
+def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tensor | None:
+    """The centres of fewer than `count` blobs, if Ward's tree of `points` has a clear gap."""
+    centres = k_means(points, count, rng)
+    if len(centres) < 8:
+        return None
+    tree = _ward(centres)
+    sizes, widths = _gaps(tree)
+    if widths[0] < CLEAR_GAP:
+        return None
+    clear = sizes[widths >= max(CLEAR_GAP, widths[0] ** 0.5)]
+    blobs = _cut(tree, int(clear.max()))[nearest(points, centres)].unique(return_inverse=True)[1]
+    centres = _settled(points, group_means(points, blobs, int(blobs.max()) + 1))
+    return centres[nearest(points, centres).unique()]
+
+
+def _settled(points: Tensor, centres: Tensor) -> Tensor:
     for _ in range(ROUNDS):
         owners = nearest(points, centres).unique(return_inverse=True)[1]
         centres = group_means(points, owners, int(owners.max()) + 1)
@@ -58,15 +78,30 @@ def ward_cuts(centres: Tensor, counts: list[int], gaps: int = 2) -> list[Tensor]
 
     The cuts at the tree's widest `gaps` are added: separate hidden states show there.
     """
-    from scipy.cluster.hierarchy import fcluster, ward  # slow to import, and unused in serving
-
     if len(centres) < 2:
         return [torch.zeros(len(centres), dtype=torch.long) for _ in counts]
-    tree: Array = ward(centres.double().numpy())
+    tree = _ward(centres)
+    return [_cut(tree, count) for count in sorted({*counts, *_gaps(tree)[0][:gaps].tolist()})]
+
+
+def _ward(centres: Tensor) -> Array:
+    from scipy.cluster.hierarchy import ward  # slow to import, and unused in serving
+
+    return ward(centres.double().numpy())
+
+
+def _cut(tree: Array, count: int) -> Tensor:
+    from scipy.cluster.hierarchy import fcluster
+
+    return torch.from_numpy(fcluster(tree, count, "maxclust") - 1).long()
+
+
+def _gaps(tree: Array) -> tuple[Array, Array]:
+    """Numbers of cells, and the ratio of the merge heights around each cut: the widest first."""
     heights = tree[::-1, 2][: len(tree) // 2 + 1] + 1e-9
-    natural = np.argsort(heights[1:] / heights[:-1])[:gaps] + 2
-    counts = sorted({*counts, *natural.tolist()})
-    return [torch.from_numpy(fcluster(tree, count, "maxclust") - 1).long() for count in counts]
+    widths = heights[:-1] / heights[1:]
+    order = np.argsort(-widths, kind="stable")
+    return order + 2, widths[order]
 
 
 def spacing(points: Tensor, rng: np.random.Generator) -> float:

@@ -7,25 +7,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lowtail.core.objective import Objective
 from lowtail.core.transitions import Array, Transitions
 from lowtail.model.anchors import Anchors
-from lowtail.model.classes import Hypothesis, Trial, with_constant
-from lowtail.model.clusters import ward_cuts
+from lowtail.model.classes import Family, Hypothesis
 from lowtail.model.fitted import FittedModel, Located, cut_off_at, estimate, see_rows
 from lowtail.model.inputs import Inputs
 from lowtail.model.network import Examples, Training, train
 from lowtail.model.representation import Representation, SuppliedFeatures, with_clock
 from lowtail.model.screening import drifts, relevant_columns
+from lowtail.model.selection import SHORTFALLS, WHOLE, Trial, finalist, partitions
 
 SCREENING_ROWS = 60_000
+FEW_REWARDS = 8
+"""So few distinct rewards are outcomes as they stand. A shift would only blur them."""
 CHOOSING_PARTS = 7
 """One episode in this many is kept from the network, to choose the class."""
-UPDATES_A_ROOT = 3.0
+UPDATES_A_ROOT = 2.5
 """Network updates for each square root of the number of rows."""
-ONWARD_DIRECTIONS = 12
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Recipe:
 
     objective: Objective
     ordered_actions: bool = False
-    family: str | None = None
+    family: Family | None = None
     updates: int | None = None
     supplied: SuppliedFeatures | None = None
     device: str = "cpu"
@@ -46,7 +46,7 @@ class Fit:
 
     model: FittedModel
     losses: list[float]  # the negative log-likelihood as training went, relative to the marginal
-    errors: list[tuple[Hypothesis, float]]  # each class's held-out error, the best first
+    errors: list[tuple[Hypothesis, float]]  # each class's held-out error, the chosen one first
 
 
 def assign_folds(groups: Array, count: int, rng: np.random.Generator) -> Array:
@@ -55,28 +55,78 @@ def assign_folds(groups: Array, count: int, rng: np.random.Generator) -> Array:
     return (rng.permutation(len(names)) % count)[index]
 
 
+@dataclass(frozen=True)
+class _View:
+    """The training rows, in the terms of one way to cluster states."""
+
+    representation: Representation
+    anchors: Anchors
+    rows: Located
+
+    @classmethod
+    def of(cls, representation: Representation, data: Transitions, limit: int) -> _View:
+        now, following = see_rows(representation, data)
+        anchors = Anchors.choose(representation, data, now, following)
+        return cls(representation, anchors, Located.of(anchors, data, now, following, limit))
+
+
 def fit(data: Transitions, recipe: Recipe, rng: np.random.Generator) -> Fit:
     """Fit on `data` alone. The network trains on most episodes, and the rest choose the class."""
     limit = _time_limit(data, recipe.objective)
     data = cut_off_at(data, limit)
     held_out = assign_folds(data.groups, CHOOSING_PARTS, rng) == 1
-    representation, losses = _represent(data, held_out, recipe, rng)
-    now, following = see_rows(representation, data)
-    anchors = Anchors.choose(representation, data, now, following)
-    rows = Located.of(anchors, data, now, following, limit)
-    partitions = _partitions(representation)
+    representations, losses = _represent(data, held_out, recipe, rng)
+    view = _View.of(representations[0], data, limit)
     if recipe.supplied is not None:
-        errors = [(Hypothesis("linear", math.inf, *partitions[0]), math.nan)]
+        errors = [(Hypothesis("linear", math.inf, *partitions(view.representation)[0]), math.nan)]
     elif not held_out.any():
-        errors = [(Hypothesis("block", 1.0, *partitions[-1]), math.nan)]
+        errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     else:
-        trial = _trial(representation, anchors, rows, held_out, recipe.objective)
-        errors = [
-            each for each in trial.errors(partitions) if recipe.family in (None, each[0].family)
-        ]
-        errors.sort(key=lambda each: each[1])
-    model = estimate(representation, errors[0][0], anchors, rows, limit, recipe.supplied)
+        trial = _trial(view, held_out, recipe.objective)
+        blobs = [_View.of(each, data, limit) for each in representations[1:]]
+        view, errors = _choose(trial, view, blobs, recipe.family)
+    model = estimate(
+        view.representation, errors[0][0], view.anchors, view.rows, limit, recipe.supplied
+    )
     return Fit(model, losses, errors)
+
+
+def _trial(view: _View, held_out: Array, objective: Objective) -> Trial:
+    representation, rows = view.representation, view.rows
+    hidden = representation.hidden(representation.inputs(view.anchors.states))
+    values = _discount(objective) * representation.network.value(hidden)
+    following = torch.column_stack([values, representation.embed(hidden - hidden.mean(0))])
+    following = torch.nn.functional.pad(following, (0, 0, 0, 1))[rows.successors]
+    unseen = torch.from_numpy(held_out)
+    return Trial(representation, rows.seen, rows.actions, rows.rewards, following, unseen)
+
+
+def _choose(
+    trial: Trial, learned: _View, blobs: list[_View], family: Family | None
+) -> tuple[_View, list[tuple[Hypothesis, float]]]:
+    """The view and the class to plan with, which comes first, and the other classes' errors.
+
+    Where states never repeat, the network can memorise single rows, and the planner seeks out what
+    it memorised. An average error hardly shows that, so there a class that leans less on the
+    network wins whenever it rivals the best.
+    """
+    families: tuple[Family, ...] = (family,) if family else ("block", "smooth")
+    scores = trial.scores(learned.representation, learned.rows.seen, families)
+    finalists = [finalist(scores, each) for each in families]
+    view, chosen = learned, min(finalists, key=lambda each: each.errors[SHORTFALLS])
+    if learned.representation.exact:
+        if finalists[-1].rivals(chosen, SHORTFALLS, 1.0):
+            chosen = finalists[-1]
+    elif "block" in families:
+        for option, margin in [*((each, 2.0) for each in blobs), (learned, 1.0)]:
+            own = scores
+            if option is not learned:
+                own = trial.scores(option.representation, option.rows.seen, ("block",))
+            block = finalist(own, "block")
+            if block.rivals(chosen, SHORTFALLS, margin):
+                view, chosen = option, block
+                break
+    return view, [(each.hypothesis, each.errors[WHOLE]) for each in (chosen, *scores)]
 
 
 def _time_limit(data: Transitions, objective: Objective) -> int:
@@ -90,7 +140,7 @@ def _time_limit(data: Transitions, objective: Objective) -> int:
 
 def _represent(
     data: Transitions, held_out: Array, recipe: Recipe, rng: np.random.Generator
-) -> tuple[Representation, list[float]]:
+) -> tuple[list[Representation], list[float]]:
     sample = _sample(data, SCREENING_ROWS, rng)
     inputs = Inputs.fit(sample.states, data.categories)
     if recipe.supplied is None:
@@ -108,19 +158,16 @@ def _represent(
     )
     if last_step is not None:
         steps, numeric = torch.from_numpy(data.steps), np.append(numeric, states.shape[1])
-        now, later = (
-            with_clock(states, steps, last_step),
-            with_clock(next_states, 0 * steps + last_step / 2, last_step),
-        )
+        # The next state shows no step, or the likelihood would be spent on predicting the clock.
+        now, later = with_clock(states, steps, last_step), with_clock(next_states, None, last_step)
         examples = replace(examples, states=now, next_states=later)
     updates = recipe.updates or max(100, round(UPDATES_A_ROOT * len(data) ** 0.5))
     training = Training(updates, _discount(recipe.objective), recipe.device)
     examples = examples[torch.from_numpy(np.flatnonzero(~held_out))]
     actions = data.action_count, recipe.ordered_actions
     network, losses = train(examples, numeric, *actions, training, rng)
-    empty = torch.zeros(0, 0)
-    representation = Representation(inputs, network, last_step, empty, empty, False, empty, 0.0)
-    return representation.clustered(states, rng), losses
+    shifted = len(np.unique(sample.rewards)) > FEW_REWARDS
+    return Representation(inputs, network, last_step, shifted).clusterings(states, rng), losses
 
 
 def _discount(objective: Objective) -> float:
@@ -132,34 +179,3 @@ def _sample(data: Transitions, rows: int, rng: np.random.Generator) -> Transitio
     """Whole episodes, with at most about `rows` rows."""
     parts = min(math.ceil(len(data) / rows), len(data.first_rows))
     return data if parts == 1 else data.take(assign_folds(data.episodes, parts, rng) == 0)
-
-
-def _partitions(representation: Representation) -> list[tuple[Tensor, Tensor]]:
-    """Cells from one to a cluster each, and with drift, periods from one to a step each."""
-    count = len(representation.centres)
-    sizes = sorted({round(count ** (i / 14)) for i in range(14)})
-    cuts = [*ward_cuts(representation.profiles(), sizes), torch.arange(count)]
-    steps = 1 + (representation.last_step or 0)
-    periods = sorted({min(steps, each) for each in (1, 2, 4, 16)})
-    return [(cells, torch.arange(steps) * each // steps) for cells in cuts for each in periods]
-
-
-def _trial(
-    representation: Representation,
-    anchors: Anchors,
-    rows: Located,
-    held_out: Array,
-    objective: Objective,
-) -> Trial:
-    network, hidden = representation.network, representation.inputs(anchors.states)
-    hidden = representation.hidden(hidden)
-    onward = representation.embed(hidden - hidden.mean(0))[:, :ONWARD_DIRECTIONS]
-    after = torch.column_stack([_discount(objective) * network.value(hidden), onward])
-    after = torch.nn.functional.pad(after, (0, 0, 0, 1))[rows.successors]
-    features, shift = representation.smooth(rows.seen.hidden, rows.actions)
-    practice = network.logging_logits(rows.seen.hidden).softmax(-1)
-    chance = practice.gather(1, rows.actions[:, None])[:, 0].clamp(min=0.25 / practice.shape[1])
-    return Trial(
-        *(rows.seen, rows.actions, rows.rewards + after[:, 0], after[:, 1:]),
-        *(with_constant(features), shift, torch.from_numpy(held_out), chance.rsqrt()),
-    )

@@ -121,17 +121,31 @@ class FeatureMap:
 
     def __call__(self, seen: Seen, actions: Tensor) -> Features:
         """φ of each state with its action: counts and their prior, blended. Leading shape [P]."""
-        parts = self.parts(seen, actions)
-        if not self.hypothesis.counted:
-            return parts
-        rows, strength = (
-            self.sizes[parts.cells[:, 0]] * parts.shares[:, 0],
-            self.hypothesis.strength,
-        )
-        prior = strength / (rows + strength)
-        shares = torch.column_stack([1 - prior, prior])[:, : parts.cells.shape[1]]
-        width = (1 / (rows + strength) + (prior * parts.width) ** 2).sqrt()
-        return replace(parts, dense=parts.dense * prior[:, None], shares=shares, width=width)
+        features = self.parts(seen, actions)
+        if self.hypothesis.counted:
+            rows = self.sizes[features.cells[:, 0]] * features.shares[:, 0]
+            strength = self.hypothesis.strength
+            prior = strength / (rows + strength)
+            features = replace(
+                features,
+                dense=features.dense * prior[:, None],
+                shares=torch.column_stack([1 - prior, prior])[:, : features.cells.shape[1]],
+                width=(1 / (rows + strength) + (prior * features.width) ** 2).sqrt(),
+            )
+        if self.hypothesis.family != "smooth" or not self.representation.inputs.has_many_labels:
+            return features
+        return replace(features, width=self._widened(features.width, seen, actions))
+
+    def _widened(self, width: Tensor, seen: Seen, actions: Tensor) -> Tensor:
+        """A rare action's width, grown towards that of counting its rows.
+
+        The regression takes the features as given. But a label has no neighbours to share strength
+        with, so among many labels a rare action's features are themselves fitted to a few rows.
+        """
+        practice = self.logging_policy(seen)
+        chance = practice.gather(1, actions[:, None])[:, 0]
+        counting = (1 + chance * self.tallies.sum(1)[seen.clusters]).rsqrt()
+        return (width * (practice.amax(1) / chance).sqrt()).clamp(width, counting.maximum(width))
 
 
 @dataclass(frozen=True)
@@ -241,7 +255,8 @@ def _feature_map(
     sizes = logged[logged > 0]
     if hypothesis.family == "block":
         sizes = torch.cat([sizes, torch.bincount(hypothesis.cells[seen.clusters]).float()])
-    limits = np.quantile(rows.rewards.numpy(), [0.002, 0.998]) * (hypothesis.family == "smooth")
+    shifted = hypothesis.family == "smooth" and representation.shifted
+    limits = np.quantile(rows.rewards.numpy(), [0.002, 0.998]) * shifted
     draft = FeatureMap(
         *(representation, hypothesis, torch.zeros(0, 0), 1.0, tuple(limits.tolist())),
         *(entries, sizes, tally(seen.clusters, len(representation.centres)), supplied),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from torch import Tensor
 from lowtail.core.transitions import Array
 
 KNOTS = 128
+BLOCK = 2048
+MANY_CATEGORIES = 16
+"""In a column with more categories than this, each is rare."""
 REACH = 0.5
 """How far past its logged range, as a share of that range, a number still counts as familiar."""
 HEAVY_TAIL = 1.0
@@ -49,16 +53,28 @@ class Column:
     def width(self) -> int:
         return self.numeric + self.categories + self.has_gaps
 
+    @property
+    def affine(self) -> bool:
+        """Whether the column is one number that is only shifted and scaled."""
+        return len(self.knots) == 2 and not self.has_gaps
+
+    @property
+    def familiar_range(self) -> tuple[float, float]:
+        if not self.numeric:
+            return 0, self.categories - 1
+        margin = REACH * (self.knots[-1] - self.knots[0])
+        return self.knots[0] - margin, self.knots[-1] + margin
+
     def write(self, values: Array, out: Array) -> None:
-        """Fill `out` [width, n], which starts as zeros."""
+        """Fill `out` [n, width], which starts as zeros."""
         empty = np.isnan(values)
         if self.numeric:
-            out[0] = np.where(empty, 0, np.interp(values, self.knots, self.levels))
+            out[:, 0] = np.where(empty, 0, np.interp(values, self.knots, self.levels))
         elif self.categories:
             known = np.flatnonzero(values >= 0)
-            out[values[known].astype(int), known] = INDICATOR
+            out[known, values[known].astype(int)] = INDICATOR
         if self.has_gaps:
-            out[-1] = INDICATOR * empty
+            out[:, -1] = INDICATOR * empty
 
 
 @dataclass(frozen=True)
@@ -71,7 +87,7 @@ class Inputs:
     def fit(cls, states: Array, categories: tuple[int, ...]) -> Inputs:
         return cls([Column.fit(i, states[:, i], count) for i, count in enumerate(categories)])
 
-    @property
+    @cached_property
     def starts(self) -> Array:
         """Where each column's inputs begin, and then their number."""
         return np.cumsum([0, *(column.width for column in self.columns)])
@@ -81,24 +97,41 @@ class Inputs:
         """The positions of the inputs that are rescaled numbers."""
         return self.starts[:-1][np.array([column.numeric for column in self.columns], bool)]
 
+    @property
+    def has_many_labels(self) -> bool:
+        return any(column.categories > MANY_CATEGORIES for column in self.columns)
+
     def covers(self, states: Array) -> Array:
         """Whether each state has only logged categories and gaps, and numbers near logged ones."""
-        covered = np.ones(len(states), bool)
-        for column in self.columns:
-            values = states[:, column.index]
-            low, high = column.knots[[0, -1]] if column.numeric else (0, column.categories - 1)
-            margin = REACH * (high - low) * column.numeric
-            inside = (values >= low - margin) & (values <= high + margin)
-            covered &= inside | (np.isnan(values) & column.has_gaps)
-        return covered
+        indices, low, high, gaps = self._limits
+        values = states[:, indices]
+        return (((values >= low) & (values <= high)) | (np.isnan(values) & gaps)).all(1)
 
     def __call__(self, states: Array) -> Tensor:
         """[n, F] raw states to [n, Z] inputs. With no columns there is one constant input."""
-        starts = self.starts
-        out = np.zeros((max(1, starts[-1]), len(states)), np.float32)
-        for column, start in zip(self.columns, starts, strict=False):
-            column.write(states[:, column.index], out[start : start + column.width])
-        return torch.from_numpy(out).T.contiguous()
+        out = np.zeros((len(states), max(1, self.starts[-1])), np.float32)
+        indices, starts, (low, high), (bottom, top) = self._affine
+        for first in range(0, len(states), BLOCK):
+            values = states[first : first + BLOCK].take(indices, 1).clip(low, high)
+            scaled = (values - low) * ((top - bottom) / (high - low)) + bottom
+            out[first : first + BLOCK, starts] = np.where(np.isnan(scaled), 0, scaled)
+        for column, start in zip(self.columns, self.starts, strict=False):
+            if not column.affine:
+                column.write(states[:, column.index], out[:, start : start + column.width])
+        return torch.from_numpy(out)
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array, Array, Array]:
+        low, high = np.reshape([column.familiar_range for column in self.columns], (-1, 2)).T
+        gaps = np.array([column.has_gaps for column in self.columns], bool)
+        return np.array([column.index for column in self.columns], int), low, high, gaps
+
+    @cached_property
+    def _affine(self) -> tuple[Array, Array, Array, Array]:
+        """The affine columns, which are most, side by side."""
+        chosen = np.array([column.affine for column in self.columns], bool)
+        ends = np.reshape([(c.knots, c.levels) for c in self.columns if c.affine], (-1, 2, 2))
+        return self._limits[0][chosen], self.starts[:-1][chosen], ends[:, 0].T, ends[:, 1].T
 
 
 def _rescaling(values: Array) -> tuple[Array, Array]:
@@ -142,5 +175,6 @@ class Ramps:
         """The inputs, followed by their ramps."""
         if not len(self.source):
             return inputs
-        ramps = ((inputs[:, self.source] - self.middle) * self.slope).clamp(-0.5, 0.5)
+        ramps = inputs.index_select(1, self.source).sub_(self.middle).mul_(self.slope)
+        ramps.clamp_(-0.5, 0.5)
         return torch.cat([inputs, ramps], 1)

@@ -23,10 +23,10 @@ from lowtail.model.inputs import Ramps
 
 REWARD, VALUE, END = range(3)
 WIDTH = 64
-LATENTS = 64
+LATENTS = 48
 BATCH = 384
 RATE = 0.012
-WEIGHT_DECAY = 0.1
+WEIGHT_DECAY = 1.0
 BINS = 16
 JITTER = 0.65
 """The noise added to numeric inputs, as a share of the distance between neighbouring states."""

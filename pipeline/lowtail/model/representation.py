@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from lowtail.core.transitions import Array
-from lowtail.model.clusters import distinct, k_means, nearest
+from lowtail.model.clusters import distinct, k_means, nearest, separate_blobs
 from lowtail.model.inputs import Inputs
 from lowtail.model.network import Network
 
@@ -24,6 +24,8 @@ CLUSTERS_A_ROOT = 3.0
 """Clusters for each square root of the number of rows."""
 EMPHASIS = (1.0, 0.5, 0.5, 0.3)
 """In the embedding: of φ, the rewards, the values and the logging policy."""
+NOTHING = torch.zeros(0, 0)
+MOST_CLUSTERS = 2000
 LANDMARKS = 64
 EMBEDDING = 24
 EMBEDDING_ROWS = 4000
@@ -49,23 +51,23 @@ class Seen:
 class Representation:
     """The network, and clusters that never depend on the step.
 
-    Where states repeat, each is a cluster of its own, and `centres` holds their inputs. Elsewhere
+    Where states repeat, exactly or as separate blobs, each is a cluster of its own. Elsewhere
     clusters come from k-means on `embed`, in which states with like dynamics lie close.
     """
 
     inputs: Inputs
     network: Network
     last_step: int | None  # set where the step is an input: the last one logged
-    projection: Tensor
-    centres: Tensor
-    exact: bool
-    landmarks: Tensor  # inputs of logged states, spread over all of them
-    reach: float  # a state further than this from every landmark is unlike any that was logged
+    shifted: bool  # the smooth class takes the predicted reward out of its outcomes
+    projection: Tensor = NOTHING
+    centres: Tensor = NOTHING
+    exact: bool = True  # `centres` are inputs, not points of the embedding
+    landmarks: Tensor = NOTHING  # inputs of logged states, spread over all of them
+    reach: float = 0.0  # a state further than this from every landmark is unlike any logged one
 
     def hidden(self, inputs: Tensor, steps: Tensor | None = None) -> Tensor:
         """The network's form of each state, at `steps` or in the middle of an episode."""
         if self.last_step is not None:
-            steps = torch.full((len(inputs),), self.last_step / 2) if steps is None else steps
             inputs = with_clock(inputs, steps, self.last_step)
         return torch.cat([self.network.encode(chunk) for chunk in inputs.split(CHUNK)])
 
@@ -83,25 +85,40 @@ class Representation:
         return Seen(states, steps, timed, clusters[inverse], familiar)
 
     def smooth(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The smooth class's features, which are φ and the layer under it, and its reward shift."""
+        """The smooth class's features, and its reward shift.
+
+        They are φ and the layer under it. Among many labels, which share no strength, they also
+        hold the action's logging probability: what practice favours is often better everywhere.
+        """
         pairs = self.network.join(hidden, actions)
         features = [self.network.latents(pairs), HIDDEN_NORM * normalize(pairs, dim=-1)]
-        return torch.cat(features, -1), self.network.reward(pairs)
+        if self.inputs.has_many_labels:
+            practice = self.network.logging_logits(hidden).softmax(-1)
+            features.append(practice.gather(1, actions[:, None]))
+        shift = self.network.reward(pairs) if self.shifted else torch.zeros(len(actions))
+        return torch.cat(features, -1), shift
 
-    def clustered(self, inputs: Tensor, rng: np.random.Generator) -> Representation:
-        """A copy whose clusters cover `inputs`, the logged states. More rows earn more clusters."""
-        count = int(min(CLUSTERS_A_ROOT * len(inputs) ** 0.5, 2000))
-        sample = inputs[rng.permutation(len(inputs))[: 12 * count]]
-        embedded = replace(self, projection=self._projection(self.hidden(sample[:EMBEDDING_ROWS])))
-        first, _ = distinct(inputs)
-        landmarks = k_means(inputs[first], LANDMARKS, rng)
-        reach = 1.5 * float(_gap(inputs[first], landmarks).max()) + 0.5
-        embedded = replace(embedded, landmarks=landmarks, reach=reach)
-        if len(first) <= max(min(2 * count, len(inputs) / 4), 16):
-            return replace(embedded, centres=inputs[first].double(), exact=True)
-        points = embedded.embed(self.hidden(sample))
-        centres = k_means(points, min(count, 1 + len(inputs) // 8), rng)
-        return replace(embedded, centres=centres[nearest(points, centres).unique()], exact=False)
+    def clusterings(self, inputs: Tensor, rng: np.random.Generator) -> list[Representation]:
+        """Copies whose clusters cover `inputs`, the logged states. More rows earn more clusters.
+
+        There is a second one where the states fall into separate blobs, with a cluster for each.
+        """
+        count = int(min(CLUSTERS_A_ROOT * len(inputs) ** 0.5, MOST_CLUSTERS))
+        sample, states = (
+            inputs[rng.permutation(len(inputs))[: 12 * count]],
+            inputs[distinct(inputs)[0]],
+        )
+        hidden, landmarks = self.hidden(sample), k_means(states, LANDMARKS, rng)
+        reach = 1.5 * float(_gap(states, landmarks).max()) + 0.5
+        projection = self._projection(hidden[:EMBEDDING_ROWS])
+        base = replace(self, projection=projection, landmarks=landmarks, reach=reach, exact=True)
+        if len(states) <= max(min(2 * count, len(inputs) / 4), 16):
+            return [replace(base, centres=states.double())]
+        points, count = base.embed(hidden), min(count, 1 + len(inputs) // 8)
+        centres = k_means(points, count, rng)
+        learned = replace(base, centres=centres[nearest(points, centres).unique()], exact=False)
+        blobs = separate_blobs(sample, count // 2, rng)
+        return [learned] if blobs is None else [learned, replace(base, centres=blobs)]
 
     def profiles(self) -> Tensor:
         """Where each cluster lies in the embedding."""
@@ -126,7 +143,8 @@ class Representation:
         gram = x.T @ x
         ridge = (1e-4 * gram.diag().mean() + 1e-9) * torch.eye(len(gram))
         fit = torch.linalg.solve(gram + ridge, x.T @ y)
-        directions = torch.linalg.svd((x @ fit)[:1000], full_matrices=False).Vh[:EMBEDDING]
+        root = torch.linalg.cholesky(gram + ridge).T
+        directions = torch.linalg.svd(root @ fit, full_matrices=False).Vh[:EMBEDDING]
         return (fit @ directions.T).float()
 
 
@@ -134,7 +152,9 @@ def _gap(inputs: Tensor, landmarks: Tensor) -> Tensor:
     return (inputs - landmarks[nearest(inputs, landmarks)]).norm(dim=1)
 
 
-def with_clock(inputs: Tensor, steps: Tensor, last_step: int) -> Tensor:
-    """`inputs`, and the step on the scale of a standardised column."""
+def with_clock(inputs: Tensor, steps: Tensor | None, last_step: int) -> Tensor:
+    """`inputs`, and the step on the scale of a standardised column. With none, the middle one."""
+    if steps is None:
+        return torch.nn.functional.pad(inputs, (0, 1))
     clock = 3.5 * (steps.float().clamp(max=last_step) / max(last_step, 1) - 0.5)
     return torch.cat([inputs, clock[:, None]], 1)

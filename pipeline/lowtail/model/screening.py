@@ -16,20 +16,21 @@ from torch import Tensor
 
 from lowtail.core.transitions import Array, Transitions
 from lowtail.model.clusters import distinct, group_means, k_means, nearest
-from lowtail.model.inputs import Inputs
+from lowtail.model.inputs import MANY_CATEGORIES, Inputs
 
 BATCHES = 32
 FALSE_ALARM = 0.01
 """The chance that a column of pure noise is kept, in one round of tests."""
 ACTION_GROUPS = 6
-MANY_CATEGORIES = 16
-"""A column with more categories than this is kept untested: each is too rare to test."""
 DRIFT = 0.03
 """The least correlation with the step that is worth giving up one model for all steps."""
 
 
 def relevant_columns(data: Transitions, inputs: Inputs) -> Inputs:
-    """`inputs` without the columns that show no bearing on any outcome."""
+    """`inputs` without the columns that show no bearing on any outcome.
+
+    A column of many categories is kept untested, since each is too rare to test.
+    """
     if len(inputs.columns) < 2 or len(np.unique(data.groups)) < BATCHES:
         return inputs
     tests = _Tests(data)

@@ -14,7 +14,7 @@ from lowtail.planning.backup import LEFTOVER, Rule
 from lowtail.planning.sweep import Plan, neutral_sweep, sweep
 from lowtail.planning.threshold import Plans
 
-TIE = 0.003
+TIE = 0.002
 """The shortfall that a unit of mean return is worth: enough to outweigh noise in safe states."""
 OUTLIERS = 0.002
 """This share of the logged returns, at each end, may lie off the grid, where values are linear."""
@@ -62,13 +62,17 @@ def plan_model(
         rule = replace(rule, scale=float(np.ptp(np.append(returns_to_go(data, objective), 0))))
     low_rank, stationary = model.low_rank, model.stationary
     neutral = neutral_sweep(low_rank, objective, rule, stationary=stationary, device=device)
-    grid = budget_grid(data, objective, neutral, size)
+    unit = reward_unit(data.rewards) if objective.gamma == 1 else None
+    span = budget_span(data, objective, neutral)
+    grid = Grid.covering(*span, size, unit)
+    if low_rank.shift_range != (0, 0) and grid.size < size / 1.5:  # a shift is off the lattice
+        grid = Grid.covering(*span, size, grid.step / round(size / grid.size))
     budgeted = sweep(low_rank, objective, grid, rule, stationary=stationary, device=device)
     return Plans(budgeted, neutral, objective.bounds(data)[0])
 
 
-def budget_grid(data: Transitions, objective: Objective, neutral: Plan, size: int) -> Grid:
-    """A grid over the returns that the logs show, and those that the model says can be had."""
+def budget_span(data: Transitions, objective: Objective, neutral: Plan) -> tuple[float, float]:
+    """The range of the returns that the logs show, and those that the model says can be had."""
     low, high = np.quantile(returns_to_go(data, objective), [OUTLIERS, 1 - OUTLIERS])
     means = -neutral.values[-1][:, LEFTOVER, 0].numpy()
     reach = np.append(np.quantile(means, [0.02, 0.98]), float(neutral.mean[0]))
@@ -79,8 +83,7 @@ def budget_grid(data: Transitions, objective: Objective, neutral: Plan, size: in
         )
         low = min(low, reach.min() - margin)
     high = max(high, reach[-1] + margin)
-    unit = reward_unit(data.rewards) if objective.gamma == 1 else None
-    return Grid.covering(float(min(low, reach[-1])), float(high), size, unit)
+    return float(min(low, reach[-1])), float(high)
 
 
 def _later(values: Array, rows: Array, last: Array) -> Array:

@@ -13,10 +13,9 @@ from matplotlib.collections import LineCollection
 
 from lowtail.report.canvas import BLUE, INK, MUTED, ORANGE, draw, key, shorten
 from lowtail.report.distributions import Floats, returns_figure
-from lowtail.report.wording import PRIMARY
+from lowtail.store.records import DISTRIBUTIONS, PRIMARY
 from lowtail.store.run_reader import RunReader
 
-DISTRIBUTIONS = "distributions.json"
 PLANNED = "Planner's own figures, not estimates of performance"
 WORTH_SHOWING = 0.01
 """A point joins the frontier if it gains this share of the range of planned means."""

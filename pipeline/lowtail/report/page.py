@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lowtail.report import tables, wording
 from lowtail.report.figures import STAGE_FIGURES, figures_of, read_returns
-from lowtail.report.wording import LOGGED, PRIMARY
 from lowtail.store.dataset import read_schema
+from lowtail.store.records import LOGGED, PRIMARY
 from lowtail.store.run_reader import RunReader
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from lowtail.report.wording import LOGGED, PRIMARY
+from lowtail.store.records import LOGGED, PRIMARY
 
 UNKNOWN = dict.fromkeys(("estimate", "low", "high"))
 NOTICEABLE = 0.05

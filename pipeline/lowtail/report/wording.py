@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-PRIMARY, LOGGED = "rep-lcb", "logged"
+from lowtail.store.records import LOGGED, PRIMARY
 
 
 def number(value: float | None) -> str:

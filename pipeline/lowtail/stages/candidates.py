@@ -17,10 +17,10 @@ from lowtail.evaluation.replay import Replay
 from lowtail.planning.policy import Member
 from lowtail.stages.baselines import ABLATIONS, FOLDER, PEERS
 from lowtail.stages.context import Context
-from lowtail.stages.figures import LOGGED, PRIMARY
 from lowtail.stages.plan import aim_of, in_user_sign
 from lowtail.store.dataset import read_compared_actions
 from lowtail.store.members import UNPENALISED, read_plans
+from lowtail.store.records import LOGGED, PRIMARY
 
 
 @dataclass(frozen=True)

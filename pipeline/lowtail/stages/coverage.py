@@ -14,9 +14,9 @@ from lowtail.coverage.support import Condition, Region, regions, smallest_probab
 from lowtail.evaluation.assess import FEWEST_IN_TAIL
 from lowtail.evaluation.flow import Flow
 from lowtail.stages.context import Context
-from lowtail.stages.figures import PRIMARY, describe_coverage
+from lowtail.stages.figures import describe_coverage
 from lowtail.stages.plan import aim_of
-from lowtail.store.records import StageResult
+from lowtail.store.records import PRIMARY, StageResult
 
 AFTER = ("ingest", "fit", "plan")
 THIN_ROWS = 100
@@ -75,13 +75,18 @@ def _describe(region: Region, schema: Schema) -> dict[str, Any]:
 def _where(conditions: list[Condition], schema: Schema) -> str:
     """Such as "stock is above 2 and at most 4, and segment is retail"."""
     phrases: dict[str, dict[str, str]] = {}
+    remaining: dict[str, set[str]] = {}
     for condition in conditions:
         feature, holds = schema.features[condition.column], condition.holds
         shown, said = feature.show(condition.value), phrases.setdefault(feature.name, {})
         if math.isnan(condition.value):
             said["gap"] = "not measured" if holds else "measured"
         elif feature.categories is not None:
-            said[shown] = shown if holds else f"not {shown}"
+            left = {shown} if holds else set(feature.categories) - {shown}
+            remaining[feature.name] = left = left & remaining.get(feature.name, left)
+            gone = [each for each in feature.categories if each not in left]
+            few = len(left) <= len(gone) and left
+            said["label"] = " or ".join(sorted(left)) if few else "not " + " or ".join(gone)
         else:
             side = "at most" if holds else "above"
             said[side] = f"{side} {shown}"  # a later cut on the same side is the tighter one

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ import numpy as np
 from lowtail.core.transitions import Transitions
 from lowtail.evaluation import replay
 from lowtail.evaluation.assess import Assessment, headline, misfit_of, observed, pooled
+from lowtail.evaluation.figures import Figure
 from lowtail.evaluation.fold import Judged
 from lowtail.evaluation.verdict import Evidence, Verdict, levels, recommend, verdict
 from lowtail.stages.candidates import Candidate, candidates
 from lowtail.stages.context import Context
 from lowtail.stages.figures import (
-    LOGGED,
-    PRIMARY,
     describe_coverage,
     describe_distribution,
     describe_interval,
@@ -26,11 +25,10 @@ from lowtail.stages.figures import (
 )
 from lowtail.stages.workers import in_parallel
 from lowtail.store.files import write_json
-from lowtail.store.records import StageResult
+from lowtail.store.records import DISTRIBUTIONS, LOGGED, PRIMARY, StageResult
 
 AFTER = ("ingest", "fit", "plan")
 OPTIONAL = ("baselines",)
-DISTRIBUTIONS = "distributions.json"
 CONFOUNDING = (
     "These figures assume no hidden confounding: whatever drove past decisions and also affects "
     "outcomes must be in the state columns. The logs cannot show whether that holds."
@@ -65,7 +63,7 @@ def judge(
         context.tau,
     )
     practice = Candidate(lambda _, fold: replay.of_logging_policy(fold.model), "logs")
-    judged, alternatives = _by_fold(context, named | {LOGGED: practice}, later)
+    judged, deterministic = _by_fold(context, named | {LOGGED: practice}, later)
     bounds, seen = context.objective.bounds(data), observed(data, context.objective, tau)
     modelled = pooled(judged[LOGGED], tau)
     misfit = misfit_of(modelled, seen)
@@ -75,7 +73,7 @@ def judge(
         episodes=len(np.unique(data.groups)),
         bounds=bounds,
         resolution=context.members[0].plans.budgeted.grid.step,
-        alternatives=alternatives,
+        deterministic=deterministic,
         observed=seen is not None,
     )
     table = _Table(context, evidence, judged)
@@ -102,20 +100,20 @@ def judge(
 
 def _by_fold(
     context: Context, named: dict[str, Candidate], later: Transitions | None
-) -> tuple[dict[str, list[Judged]], float]:
-    """Each policy's figures by fold, and the share of decisions with a supported alternative."""
+) -> tuple[dict[str, list[Judged]], bool]:
+    """Each policy's figures by fold, and whether most folds find current practice deterministic."""
 
-    def one(index: int) -> tuple[dict[str, Judged], float]:
+    def one(index: int) -> tuple[dict[str, Judged], bool]:
         fold = context.fold(index, later)
         due = {name: each for name, each in named.items() if each.every_fold or not index}
         judged = {
             name: fold.judge(each.replay(index, fold), context.tau) for name, each in due.items()
         }
-        return judged, fold.alternatives
+        return judged, fold.deterministic
 
     folds = in_parallel(one, range(len(context.members)), context.progress)
     judged = {name: [fold[name] for fold, _ in folds if name in fold] for name in named}
-    return judged, float(np.mean([share for _, share in folds]))
+    return judged, 2 * sum(vote for _, vote in folds) > len(folds)
 
 
 @dataclass(frozen=True)
@@ -144,8 +142,8 @@ class _Table:
             | candidate.details
             | {
                 "source": candidate.source,
-                "cvar_difference": describe_interval((found.cvar - practice.cvar).interval(), sign),
-                "mean_difference": describe_interval((found.mean - practice.mean).interval(), sign),
+                "cvar_difference": self._difference(found.cvar, practice.cvar),
+                "mean_difference": self._difference(found.mean, practice.mean),
                 "verdict": said.word,
                 "reason": said.reason,
                 "decided_by": "mean" if said.by_mean else "cvar",
@@ -154,6 +152,13 @@ class _Table:
                 "cross_checks": checks,
             }
         )
+
+    def _difference(self, figure: Figure, today: Figure) -> dict[str, float]:
+        least, most = self.evidence.bounds
+        base = today.interval().within(least, most)
+        paired = (figure - today).interval().within(least - base.high, most - base.low)
+        estimate = np.clip(figure.value, least, most) - base.estimate
+        return describe_interval(replace(paired, estimate=estimate), self.context.schema.sign)
 
     def _figures(self, name: str, found: Assessment) -> dict[str, Any]:
         evidence, span = self.evidence, self.context.span

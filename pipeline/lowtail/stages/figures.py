@@ -10,7 +10,6 @@ import numpy as np
 from lowtail.evaluation.assess import Assessment
 from lowtail.evaluation.figures import Interval
 
-PRIMARY, LOGGED = "rep-lcb", "logged"
 QUANTILES = 400
 
 

@@ -15,10 +15,10 @@ from lowtail.planning.budgets import TIE, plan_model
 from lowtail.planning.policy import Member
 from lowtail.planning.threshold import Aim, Curves, Plans
 from lowtail.stages.context import Context
-from lowtail.stages.figures import LOGGED, PRIMARY, describe_return
+from lowtail.stages.figures import describe_return
 from lowtail.stages.workers import in_parallel
 from lowtail.store.members import PLAN, write_members
-from lowtail.store.records import StageResult
+from lowtail.store.records import LOGGED, PRIMARY, StageResult
 
 AFTER = ("ingest", "fit")
 FRONTIER = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 1.0)

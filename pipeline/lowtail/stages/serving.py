@@ -20,9 +20,9 @@ from lowtail.planning.policy import Choices, Ensemble
 from lowtail.stages.baselines import FOLDER, PEERS
 from lowtail.stages.candidates import our_policy
 from lowtail.stages.context import Context
-from lowtail.stages.figures import LOGGED, PRIMARY
 from lowtail.stages.plan import aim_of
 from lowtail.stages.workers import in_parallel, one_core_each
+from lowtail.store.records import LOGGED, PRIMARY
 from lowtail.store.run_reader import RunReader
 
 ROWS_A_JOB = 25_000

@@ -16,6 +16,11 @@ FORMAT = 1
 
 STAGES = ("ingest", "fit", "plan", "coverage", "baselines", "evaluate", "report")
 
+PRIMARY, LOGGED = "rep-lcb", "logged"
+"""The names of the planned policy and of current practice."""
+
+DISTRIBUTIONS = "distributions.json"
+
 _Plain = BeforeValidator(plain)
 _Point = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 
