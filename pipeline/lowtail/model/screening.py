@@ -54,13 +54,23 @@ def relevant_columns(data: Transitions, inputs: Inputs) -> Inputs:
 
 
 def drifts(data: Transitions, inputs: Inputs, rng: np.random.Generator) -> bool:
-    """Whether the step tells anything about the outcome that the state and action do not."""
+    """Whether the step tells anything about the outcome that the state and action do not.
+
+    Within a coarse cell the step can stand in for the state, so a finding is checked in finer ones.
+    """
     if len(np.unique(data.groups)) < BATCHES or not data.steps.any():
         return False
+    return all(_drifts_within_cells(data, inputs, rows, rng) for rows in (60, 10))
+
+
+def _drifts_within_cells(
+    data: Transitions, inputs: Inputs, rows_a_pair: int, rng: np.random.Generator
+) -> bool:
     states = inputs(data.states)
     first, cells = distinct(states)
     if len(first) > len(states) / 10:
-        cells = nearest(states, k_means(states, 1 + len(states) // (40 * data.action_count), rng))
+        count = 1 + len(states) // (rows_a_pair * data.action_count)
+        cells = nearest(states, k_means(states, count, rng))
     pairs = (cells * data.action_count + torch.from_numpy(data.actions)).unique(False, True)[1]
     steps = torch.from_numpy(data.steps).float()[:, None]
     clock = torch.cat([steps, _bands(steps)], 1)
