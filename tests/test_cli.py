@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import worlds
+from lowtail import api
 from lowtail.store.records import STAGES
 
 COMMAND = [sys.executable, "-m", "lowtail"]
@@ -94,3 +95,11 @@ def test_init_writes_settings_that_ingest_accepts_and_never_overwrites():
     done = lowtail("ingest", "logs.csv", "--config", "lowtail.toml")
     assert "Next: lowtail fit runs/logs" in done.stdout
     assert figures("runs/logs")["data"]["episodes"] == 400
+
+
+def test_the_example_settings_suit_the_example_logs(untracked):
+    root = Path(__file__).parents[1]
+    config = root / "conf" / "trade_credit.toml"
+    summary = api.ingest(root / "data" / "trade_credit.csv", config=config).summary
+    assert summary["data"]["actions"] == ["net 30", "net 90", "prepay"]
+    assert json.loads(Path("runs/trade_credit/settings.json").read_text())["tau"] == 0.2

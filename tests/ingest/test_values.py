@@ -221,3 +221,9 @@ def test_amounts_with_units_are_not_taken_for_categories():
     log = with_actions(action=[0, 1] * 20, price=[f"${i}.50" for i in range(40)])
     with pytest.raises(InputError, match=r"column 'price'.*unit"):
         read(log)
+
+
+def test_a_column_named_like_a_pattern_is_refused_by_name():
+    frame = pl.DataFrame({"episode": [0, 1], "^x$": [1, 2], "action": [0, 1], "reward": [1, 2]})
+    with pytest.raises(InputError, match=r"\^x\$"):
+        read(frame)

@@ -17,7 +17,7 @@ from lowtail.core.model import Features, LowRankModel
 from lowtail.core.objective import Objective
 
 EXTINCT = 1e-5
-"""Once less than this share of episodes is still running, the rest is treated as ended."""
+"""Once less than this discounted share of episodes is running, the rest is treated as ended."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Flow:
             paid = now.discount * outcomes.rewards
             landed = spread(reached, now.wide, outcomes.successors, paid, grid, count + 1)
             running, ended = landed[:-1], ended + landed[-1]
-            if running.abs().sum() < EXTINCT:
+            if now.discount * running.abs().sum() < EXTINCT:
                 break
         self.returns = -grid.points.flip(0).numpy()
         self.chances = (ended + running.sum(0)).flip(0).double().numpy()

@@ -172,6 +172,9 @@ def _unbatched(frame: pl.DataFrame) -> pl.DataFrame:
 def _tidy(table: Table, settings: IngestSettings) -> Table:
     frame = table.frame.clone()
     frame.columns = sheets.column_names(frame.columns, table.name)
+    for name in frame.columns:
+        if name.startswith("^") and name.endswith("$"):  # polars takes it for a pattern
+            raise InputError(f"{table.name} has a column named {name}. Remove its ^ or its $.")
     frame = frame.with_columns((cs.categorical() | cs.enum()).cast(pl.String))
     table = _without_blank_rows(table.having(frame))
     if not len(table) or not table.columns:

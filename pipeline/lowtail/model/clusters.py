@@ -25,8 +25,9 @@ def distinct(points: Tensor) -> tuple[Tensor, Tensor]:
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
     """The index of each point's nearest centre."""
-    size, across = centres.square().sum(1), -2 * centres.T
-    chunks = points.to(centres.dtype).split(CHUNK)
+    middle = centres.mean(0)  # distances lose their digits far from the origin
+    size, across = (centres - middle).square().sum(1), -2 * (centres - middle).T
+    chunks = (points - middle).split(CHUNK)
     found = [torch.addmm(size, chunk, across).numpy().argmin(1) for chunk in chunks]
     return torch.from_numpy(np.concatenate(found))
 
@@ -56,8 +57,7 @@ def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tens
         return None
     clear = sizes[widths >= max(CLEAR_GAP, widths[0] ** 0.5)]
     blobs = _cut(tree, int(clear.max()))[nearest(points, centres)].unique(return_inverse=True)[1]
-    centres = _settled(points, group_means(points, blobs, int(blobs.max()) + 1))
-    return centres[nearest(points, centres).unique()]
+    return _settled(points, group_means(points, blobs, int(blobs.max()) + 1))
 
 
 def _settled(points: Tensor, centres: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from lowtail.model.screening import drifts, relevant_columns
 from lowtail.model.selection import SHORTFALLS, WHOLE, Trial, finalist, partitions
 
 SCREENING_ROWS = 60_000
+TRAINING_INPUTS = 100_000_000
+"""The network trains on a sample if the rows would give more inputs than this. μ uses them all."""
 FEW_REWARDS = 8
 """So few distinct rewards are outcomes as they stand. A shift would only blur them."""
 CHOOSING_PARTS = 7
@@ -66,6 +68,9 @@ class _View:
     @classmethod
     def of(cls, representation: Representation, data: Transitions, limit: int) -> _View:
         now, following = see_rows(representation, data)
+        while len(used := now.clusters.unique()) < len(representation.centres):
+            representation = replace(representation, centres=representation.centres[used])
+            now, following = see_rows(representation, data)
         anchors = Anchors.choose(representation, data, now, following)
         return cls(representation, anchors, Located.of(anchors, data, now, following, limit))
 
@@ -115,7 +120,7 @@ def _choose(
     finalists = [finalist(scores, each) for each in families]
     view, chosen = learned, min(finalists, key=lambda each: each.errors[SHORTFALLS])
     if learned.representation.exact:
-        if finalists[-1].rivals(chosen, SHORTFALLS, 1.0):
+        if finalists[-1].rivals(chosen, 1.0):
             chosen = finalists[-1]
     elif "block" in families:
         for option, margin in [*((each, 2.0) for each in blobs), (learned, 1.0)]:
@@ -123,7 +128,7 @@ def _choose(
             if option is not learned:
                 own = trial.scores(option.representation, option.rows.seen, ("block",))
             block = finalist(own, "block")
-            if block.rivals(chosen, SHORTFALLS, margin):
+            if block.rivals(chosen, margin):
                 view, chosen = option, block
                 break
     return view, [(each.hypothesis, each.errors[WHOLE]) for each in (chosen, *scores)]
@@ -141,12 +146,16 @@ def _time_limit(data: Transitions, objective: Objective) -> int:
 def _represent(
     data: Transitions, held_out: Array, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[list[Representation], list[float]]:
-    sample = _sample(data, SCREENING_ROWS, rng)
+    sample = data.take(_sample(data, SCREENING_ROWS, rng))
     inputs = Inputs.fit(sample.states, data.categories)
     if recipe.supplied is None:
         inputs = relevant_columns(sample, inputs)
     timed = recipe.objective.horizon is not None and drifts(sample, inputs, rng)
     last_step = int(data.steps.max()) if timed else None
+    updates = recipe.updates or max(100, round(UPDATES_A_ROOT * len(data) ** 0.5))
+    kept = _sample(data, TRAINING_INPUTS // max(1, inputs.starts[-1]), rng)
+    if not kept.all() and (kept & ~held_out).any():
+        data, held_out = data.take(kept), held_out[kept]
     states, next_states, numeric = inputs(data.states), inputs(data.next_states), inputs.numeric
     examples = Examples(
         states,
@@ -161,7 +170,6 @@ def _represent(
         # The next state shows no step, or the likelihood would be spent on predicting the clock.
         now, later = with_clock(states, steps, last_step), with_clock(next_states, None, last_step)
         examples = replace(examples, states=now, next_states=later)
-    updates = recipe.updates or max(100, round(UPDATES_A_ROOT * len(data) ** 0.5))
     training = Training(updates, _discount(recipe.objective), recipe.device)
     examples = examples[torch.from_numpy(np.flatnonzero(~held_out))]
     actions = data.action_count, recipe.ordered_actions
@@ -175,7 +183,7 @@ def _discount(objective: Objective) -> float:
     return min(objective.gamma, 1 - 1 / objective.steps)
 
 
-def _sample(data: Transitions, rows: int, rng: np.random.Generator) -> Transitions:
-    """Whole episodes, with at most about `rows` rows."""
+def _sample(data: Transitions, rows: int, rng: np.random.Generator) -> Array:
+    """A mask of whole episodes, with at most about `rows` rows."""
     parts = min(math.ceil(len(data) / rows), len(data.first_rows))
-    return data if parts == 1 else data.take(assign_folds(data.episodes, parts, rng) == 0)
+    return np.ones(len(data), bool) if parts == 1 else assign_folds(data.episodes, parts, rng) == 0

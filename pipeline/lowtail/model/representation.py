@@ -19,6 +19,7 @@ SuppliedFeatures = Callable[[Array], Array]
 """A known φ: raw states [n, F] to features [n, A, D]."""
 
 CHUNK = 8192
+INPUTS_A_PIECE = 1_000_000
 HIDDEN_NORM = 0.3
 CLUSTERS_A_ROOT = 3.0
 """Clusters for each square root of the number of rows."""
@@ -75,6 +76,13 @@ class Representation:
         return hidden @ self.projection
 
     def see(self, states: Array, steps: Tensor) -> Seen:
+        """In pieces, since a category becomes as many inputs as it has labels."""
+        size = max(CHUNK, INPUTS_A_PIECE // self.landmarks.shape[1])
+        starts = range(0, max(1, len(states)), size)
+        pieces = [self._see(states[i : i + size], steps[i : i + size]) for i in starts]
+        return Seen(states, steps, *map(torch.cat, zip(*pieces, strict=True)))
+
+    def _see(self, states: Array, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         inputs = self.inputs(states)
         first, inverse = distinct(inputs)
         hidden = self.hidden(inputs[first])
@@ -82,7 +90,7 @@ class Representation:
         timed = hidden[inverse] if self.last_step is None else self.hidden(inputs, steps)
         gap = _gap(inputs[first], self.landmarks)
         familiar = (gap <= self.reach)[inverse] & torch.from_numpy(self.inputs.covers(states))
-        return Seen(states, steps, timed, clusters[inverse], familiar)
+        return timed, clusters[inverse], familiar
 
     def smooth(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The smooth class's features, and its reward shift.
@@ -115,8 +123,7 @@ class Representation:
         if len(states) <= max(min(2 * count, len(inputs) / 4), 16):
             return [replace(base, centres=states.double())]
         points, count = base.embed(hidden), min(count, 1 + len(inputs) // 8)
-        centres = k_means(points, count, rng)
-        learned = replace(base, centres=centres[nearest(points, centres).unique()], exact=False)
+        learned = replace(base, centres=k_means(points, count, rng), exact=False)
         blobs = separate_blobs(sample, count // 2, rng)
         return [learned] if blobs is None else [learned, replace(base, centres=blobs)]
 

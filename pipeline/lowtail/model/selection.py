@@ -24,6 +24,8 @@ STRENGTHS = {"block": (0.5, 2.0), "smooth": (0.5, 2.0, 8.0, 32.0, 128.0)}
 THRESHOLDS = 16
 CUTS = 12
 ONWARD_DIRECTIONS = 12
+LEEWAY = 0.008
+"""How much of the whole error a stronger prior may cost."""
 ONWARD = 3.0
 """In the error, the weight of the next state beside that of the shortfalls."""
 
@@ -36,10 +38,10 @@ class Scored:
     by_row: Tensor  # [n, 2]: the whole error, and that in the shortfalls alone
     errors: list[float]  # their sums
 
-    def rivals(self, best: Scored, part: int, margin: float) -> bool:
-        """Whether one `part` of the error is within `margin` standard errors of that of `best`."""
-        noise = float((self.by_row - best.by_row)[:, part].norm())
-        return self.errors[part] - best.errors[part] <= margin * noise
+    def rivals(self, best: Scored, margin: float) -> bool:
+        """Whether its error in the shortfalls is within `margin` standard errors of `best`'s."""
+        noise = float((self.by_row - best.by_row)[:, SHORTFALLS].norm())
+        return self.errors[SHORTFALLS] - best.errors[SHORTFALLS] <= margin * noise
 
 
 def finalist(scores: list[Scored], family: Family) -> Scored:
@@ -54,10 +56,11 @@ def finalist(scores: list[Scored], family: Family) -> Scored:
         (each for each in own if each.hypothesis.counted), key=lambda each: each.errors[WHOLE]
     )
     alike = [each for each in own if each.hypothesis.shares_cells(lead.hypothesis)]
+    alike = [each for each in alike if each.errors[WHOLE] <= lead.errors[WHOLE] + LEEWAY]
     best = min(alike, key=lambda each: each.errors[SHORTFALLS])
     if family == "block":
         return best
-    rivals = [each for each in alike if each.rivals(best, SHORTFALLS, 1.0)]
+    rivals = [each for each in alike if each.rivals(best, 1.0)]
     return max(rivals, key=lambda each: each.hypothesis.strength)
 
 
