@@ -55,7 +55,7 @@ def test_the_flow_through_a_true_model_is_the_law_of_the_return(seed, gamma):
     def policy(step, earned):
         return bold_when_behind(None, step, earned).expand(3, -1)
 
-    flow = Flow(model, Objective(gamma, 3), Grid(0.25, -60, 121), policy)
+    flow = Flow(model, Objective(gamma, 3), Grid(0.25, -60, 121, pace=seed % 3 - 1), policy)
     law = oracles.distribution_under(outcomes, bold_when_behind, 3, gamma)
     np.testing.assert_allclose(flow.chances, [law[value] for value in flow.returns], atol=1e-4)
 

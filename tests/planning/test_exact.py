@@ -1,5 +1,7 @@
 """The planner on true models, against enumeration."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -37,7 +39,7 @@ def test_the_plan_equals_the_best_history_dependent_policy(seed, tau, gamma, shi
     rng = np.random.default_rng(seed)
     outcomes = oracles.random_mdp(rng)
     model = worlds.true_model(outcomes, shifts=rng.integers(-3, 4, (3, 2)) * shifted)
-    plan, curves = solve(model, Objective(gamma, 3))
+    plan, curves = solve(model, Objective(gamma, 3), grid=replace(GRID, pace=seed % 3 - 1))
     aim, best = curves.search(tau), oracles.best_cvar(outcomes, 3, gamma, tau)
     law = earns(outcomes, plan, aim.threshold)
     assert aim.planned_cvar == pytest.approx(best, abs=5e-3)
@@ -90,11 +92,11 @@ def test_values_at_any_state_agree_with_the_sweep_even_when_recomputed(stored, m
     rng = np.random.default_rng(1)
     widths, shifts = rng.uniform(0, 0.3, (2, 2)), rng.normal(size=(2, 2))
     model = worlds.true_model(worlds.GAMBLE, widths=widths, shifts=shifts)
-    plan = sweep(model, Objective(0.9, 6), GRID, Rule(1.0, tie=0))
+    plan = sweep(model, Objective(0.9, 6), replace(GRID, pace=1.3), Rule(1.0, tie=0))
     assert (plan.stride > 1) == (stored < 1000)
     pairs = model.at(0)[0].pick(torch.zeros(2, dtype=torch.long), torch.arange(2))
     for column in (10, 70, 100):
-        values = ActionValues(model, plan)(pairs, 0, GRID.points[column].expand(2))
+        values = ActionValues(model, plan)(pairs, 0, plan.thresholds[column].expand(2))
         assert float(values[:, SHORTFALL].min()) == pytest.approx(
             float(plan.shortfall[column]), abs=1e-4
         )

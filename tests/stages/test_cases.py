@@ -203,3 +203,26 @@ def test_policies_of_ones_own_are_judged_beside_ours():
         entry = summary["policies"][name]
         assert entry["cvar"]["low"] <= oracles.tail_mean(law, 0.2) <= entry["cvar"]["high"]
         assert entry["verdict"] == verdict
+
+
+@pytest.mark.parametrize("family", ["block", "smooth"])
+def test_a_large_steady_income_does_not_drown_the_tail(family):
+    endless = [[[(p, r, s or 0) for p, r, s in listed] for listed in row] for row in worlds.GAMBLE]
+    frame = worlds.log(endless, 1500, 3).with_columns(pl.col("reward") + 5000)
+    jitter = pl.Series(RNG(0).normal(0, 0.01, len(frame)))
+    summary, policy = run(
+        frame.with_columns(pl.col("reward") + jitter), tau=0.5, model_class=family
+    )
+
+    def act(state, step, earned):
+        return policy.act([[state]], step, earned + 5000 * step)[0]
+
+    true = oracles.tail_mean(oracles.distribution_under(endless, act, 3), 0.5)
+    assert true == pytest.approx(oracles.best_cvar(endless, 3, 1, 0.5), abs=0.4)
+    interval = summary["policies"]["rep-lcb"]["cvar"]
+    assert true - 2 < interval["low"] - 15_000 <= true <= interval["high"] - 15_000 < true + 2
+
+
+def test_rewards_beyond_single_precision_are_refused():
+    with pytest.raises(lowtail.InputError, match="Change its unit"):
+        run(LOG.with_columns(pl.col("reward") * 1e20))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -14,11 +14,17 @@ SNAP = 1e-3
 
 @dataclass(frozen=True)
 class Grid:
-    """The budgets `step * first`, `step * (first + 1)`, and so on: `size` of them."""
+    """The budgets `step * first`, `step * (first + 1)`, and so on, counted from `origin`.
+
+    Where every step pays about the same, the budgets that matter move by that `pace` each step. A
+    grid that moves with them needs to span only the spread of returns, and not their size.
+    """
 
     step: float
     first: int
     size: int
+    origin: float = 0.0
+    pace: float = 0.0
 
     @classmethod
     def covering(cls, low: float, high: float, size: int, unit: float | None = None) -> Grid:
@@ -35,16 +41,24 @@ class Grid:
 
     @property
     def points(self) -> Tensor:
-        return (torch.arange(self.size, dtype=torch.float64) + self.first) * self.step
+        return (torch.arange(self.size, dtype=torch.float64) + self.first) * self.step + self.origin
+
+    @property
+    def lowest(self) -> float:
+        return self.first * self.step + self.origin
+
+    def paced(self, steps: float) -> Grid:
+        """The grid, moved by so many discounted steps' pay."""
+        return replace(self, origin=self.origin + self.pace * steps)
 
     def less(self, low: float, high: float) -> Grid:
         """The grid that holds b − x, for b on this one and x in [low, high]."""
         below, above = math.ceil(high / self.step), math.ceil(-low / self.step)
-        return Grid(self.step, self.first - below, self.size + below + above)
+        return replace(self, first=self.first - below, size=self.size + below + above)
 
     def position(self, budgets: Tensor) -> Tensor:
         """Where `budgets` fall, in steps from the first point."""
-        exact = budgets.double() / self.step - self.first
+        exact = (budgets.double() - self.origin) / self.step - self.first
         whole = exact.round()
         return torch.where((exact - whole).abs() < SNAP, whole, exact)
 
@@ -69,7 +83,7 @@ def slide(
     `tables` is [R, C, B] on `source`, and the result is [len(rows), C, B] on `target`, which has
     the same step. `slopes` [C] continues each channel below the grid.
     """
-    start = source.position(target.first * target.step - amounts.double())
+    start = source.position(target.lowest - amounts.double())
     inside = start.clamp(-target.size, source.size)
     whole = inside.floor().long()
     share = (inside - whole).float()[:, None, None]
@@ -96,7 +110,7 @@ def spread(
     `mass` is [len(rows), B] on `source`, and the result is [row_count, B] on `target`. Mass that
     leaves the grid stays at its edge. With no `rows`, each keeps its place.
     """
-    start = target.position(source.first * source.step - amounts.double())
+    start = target.position(source.lowest - amounts.double())
     whole = start.floor()
     share = (start - whole).float()[:, None]
     if share.any():

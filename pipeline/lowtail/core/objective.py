@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class Objective:
         if self.horizon is not None:
             return self.horizon
         return max(1, math.ceil(math.log(NEGLIGIBLE) / math.log(self.gamma)))
+
+    def reach(self, steps: Any) -> Any:
+        """Σ γᵗ over the first `steps` steps, for a number or an array."""
+        return steps if self.gamma == 1 else (1 - self.gamma**steps) / (1 - self.gamma)
 
     def discounts(self, steps: Array) -> Array:
         """The weight of a reward at each of `steps`."""

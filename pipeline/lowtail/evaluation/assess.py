@@ -15,6 +15,8 @@ from lowtail.evaluation.fold import Judged, mostly_complete
 
 FEWEST_IN_TAIL = 10
 """An estimate that rests on fewer tail episodes than this, in effect, is not trusted."""
+FEWEST_TO_BOUND = 3
+"""So few tail episodes show nothing of the tail's spread."""
 NOISE = 1.5
 """Two estimators that differ by fewer standard errors than this agree."""
 REFIT_GAIN = 0.25
@@ -56,6 +58,8 @@ def observed(data: Transitions, objective: Objective, tau: float) -> Assessment 
     returns, groups = returns[complete], data.groups[data.first_rows][complete]
     count = int(data.groups.max()) + 1
     cvar, mean = sample_figures(returns, np.ones(len(returns)), groups, count, tau)
+    if len(returns) * tau < FEWEST_TO_BOUND:
+        cvar = cvar.widened(cvar.value - objective.bounds(data)[0], mean.value - cvar.value)
     values, tallies = np.unique(returns, return_counts=True)
     return Assessment(cvar, mean, values, tallies / len(returns), 0.0, float(len(returns)))
 

@@ -70,30 +70,32 @@ class Corrected:
 
 def correct(flow: Flow, held_out: HeldOut, threshold: float) -> Corrected:
     """Back up the shortfall below `threshold`, and the mean, under the policy of `flow`."""
-    grid, outcomes, rows = flow.grid, flow.model.outcomes, held_out.rows
-    budgets = grid.points.float()
-    at_end = torch.stack([(budgets + threshold).relu(), budgets])[None]
-    values = at_end.expand(len(flow.model.start), -1, -1)
-    influence = _Influence(held_out)
-    along = torch.stack([(held_out.spent + threshold).relu(), held_out.spent], 1).float()
+    outcomes, rows, influence = flow.model.outcomes, held_out.rows, _Influence(held_out)
+
+    def at_end(budgets: Tensor) -> Tensor:
+        return torch.stack([(budgets + threshold).relu(), budgets]).float()
+
+    values, along = torch.empty(0), at_end(held_out.spent).T.contiguous()
     by_pair = torch.zeros_like(along)
     for now in flow.backwards():
-        tables = torch.cat([values, at_end])
+        end = at_end(now.following.points)[None]
+        values = values if len(values) else end.expand(len(flow.model.start), -1, -1)
+        tables = torch.cat([values, end])
         paid = now.discount * outcomes.rewards
-        after = slide(tables, grid, outcomes.successors, paid, now.wide, SLOPES)
+        after = slide(tables, now.following, outcomes.successors, paid, now.wide, SLOPES)
         dense, sparse = outcomes.integrate(after.flatten(1))
-        influence.add(now, grid, tables, dense, sparse)
+        influence.add(now, tables, dense, sparse)
         moments = now.pairs.combine(dense, sparse).view(-1, 2, now.wide.size)
         moments.clamp_(after.amin(0), after.amax(0))
-        if now.pairs.shift.any() or now.wide != grid:
+        if now.shifted:
             every, paid = torch.arange(len(moments)), now.discount * now.pairs.shift
-            moments = slide(moments, now.wide, every, paid, grid, SLOPES)
+            moments = slide(moments, now.wide, every, paid, now.grid, SLOPES)
         if held_out.expected is not None:
-            by_pair += _pair_errors(now, grid, rows, held_out.expected, tables, moments)
+            by_pair += _pair_errors(now, rows, held_out.expected, tables, moments)
         values = torch.zeros_like(values).index_add_(0, now.states, moments * now.chances[:, None])
         here = (rows.seen.steps == now.step).nonzero()[:, 0]
-        along[here] = _read(values, grid, rows.anchors[here], held_out.spent[here])
-    from_start = values[:, :, -grid.first].double()
+        along[here] = _read(values, now.grid, rows.anchors[here], held_out.spent[here])
+    from_start = values[:, :, -flow.grid.first].double()
     starts, contributions = from_start[rows.anchors[rows.first]], influence.by_row().double()
     extra = (by_pair.double() - contributions) * (held_out.expected is not None)
     value = starts.mean(0) + contributions.sum(0)
@@ -114,12 +116,12 @@ class _Influence:
         self._predicted = torch.zeros(width * 2, width)
         self._surprise = torch.zeros(len(links), 2)
 
-    def add(self, now: Moment, grid: Grid, tables: Tensor, dense: Tensor, sparse: Tensor) -> None:
+    def add(self, now: Moment, tables: Tensor, dense: Tensor, sparse: Tensor) -> None:
         """One step, given the next values `tables` and the model's weights on them."""
         held_out, size = self._held_out, now.wide.size
         paid = now.discount * held_out.rewards
-        after = slide(tables, grid, held_out.successors, paid, now.wide, SLOPES)
-        dense_load, sparse_load = now.loadings(grid, len(sparse))
+        after = slide(tables, now.following, held_out.successors, paid, now.wide, SLOPES)
+        dense_load, sparse_load = now.loadings(len(sparse))
         self._observed.addmm_(after.reshape(-1, size), dense_load.T)
         self._predicted.addmm_(dense.view(-1, size), dense_load.T)
         used = (sparse_load.abs().sum(1)[self._cells] > 1e-7).nonzero()[:, 0]
@@ -141,7 +143,7 @@ class _Influence:
 
 
 def _pair_errors(
-    now: Moment, grid: Grid, rows: Located, expected: Tensor, tables: Tensor, values: Tensor
+    now: Moment, rows: Located, expected: Tensor, tables: Tensor, values: Tensor
 ) -> Tensor:
     """Each row's error in its own pair's `values`, times its share of that pair's mass: [N, 2].
 
@@ -160,10 +162,10 @@ def _pair_errors(
     shares[rare[pairs]] *= missing.clamp(1, 5)
 
     levels = (torch.arange(QUANTILES) + (0.5 + now.step * GOLDEN) % 1) / QUANTILES
-    columns = torch.searchsorted(below, mass[:, None] * levels).clamp(max=grid.size - 1)[pairs]
-    budgets = grid.points[columns] - now.discount * rows.rewards[used, None]
+    columns = torch.searchsorted(below, mass[:, None] * levels).clamp(max=now.grid.size - 1)[pairs]
+    budgets = now.grid.points[columns] - now.discount * rows.rewards[used, None]
     after = rows.successors[used].repeat_interleave(QUANTILES)
-    errors = _read(tables, grid, after, budgets.flatten()).view(-1, QUANTILES, 2)
+    errors = _read(tables, now.following, after, budgets.flatten()).view(-1, QUANTILES, 2)
     errors -= values[pairs[:, None], :, columns]
     signed = (errors * now.mass[pairs[:, None], columns].sign()[..., None]).mean(1)
     return torch.zeros(len(rows.actions), 2).index_copy_(0, used, signed * shares[:, None])

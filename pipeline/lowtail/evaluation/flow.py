@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,14 +32,20 @@ class Moment:
     pairs: Features  # [P]
     chances: Tensor  # [P, B] or [P, 1]: of the pair's action, at its state
     mass: Tensor  # [P, B]
+    grid: Grid
     wide: Grid  # the budgets once the shift is paid
+    following: Grid  # those of the next step
 
-    def loadings(self, grid: Grid, sparse_size: int) -> tuple[Tensor, Tensor]:
+    @property
+    def shifted(self) -> bool:
+        return self.wide != self.grid or bool(self.pairs.shift.any())
+
+    def loadings(self, sparse_size: int) -> tuple[Tensor, Tensor]:
         """Σ mass × φ for each budget of `wide`: the dense part [D, B] and the sparse one [C, B]."""
         mass, count = self.mass, len(self.states)
-        if self.wide != grid or self.pairs.shift.any():
+        if self.shifted:
             amounts = self.discount * self.pairs.shift
-            mass = spread(mass, grid, None, amounts, self.wide, count)
+            mass = spread(mass, self.grid, None, amounts, self.wide, count)
         sparse = mass.new_zeros(sparse_size, mass.shape[1])
         for cells, shares in zip(self.pairs.cells.T, self.pairs.shares.T, strict=True):
             sparse.index_add_(0, cells, mass * shares[:, None])
@@ -57,7 +64,7 @@ class Flow:
     ) -> None:
         self.model, self.objective, self.grid, self._policy = model, objective, grid, policy
         outcomes, count = model.outcomes, len(model.start)
-        running, ended = torch.zeros(count, grid.size), torch.zeros(grid.size)
+        running, ended = torch.zeros(count, grid.size), dict[Grid, Tensor]()
         running[:, -grid.first] = model.start
         self._running: list[Tensor] = []
         self.visits: list[Tensor] = []  # for each step, the chance of each anchor and action
@@ -66,21 +73,25 @@ class Flow:
             now = self._moment(step)
             visits = torch.zeros_like(model.at(step)[1], dtype=torch.float32)
             self.visits.append(visits.index_put_((now.states, now.actions), now.mass.sum(1)))
-            reached = outcomes.weigh(*now.loadings(grid, outcomes.sparse_size))
+            reached = outcomes.weigh(*now.loadings(outcomes.sparse_size))
             paid = now.discount * outcomes.rewards
-            landed = spread(reached, now.wide, outcomes.successors, paid, grid, count + 1)
-            running, ended = landed[:-1], ended + landed[-1]
+            landed = spread(reached, now.wide, outcomes.successors, paid, now.following, count + 1)
+            running, ended[now.following] = landed[:-1], ended.get(now.following, 0) + landed[-1]
             if now.discount * running.abs().sum() < EXTINCT:
                 break
-        self.returns = -grid.points.flip(0).numpy()
-        self.chances = (ended + running.sum(0)).flip(0).double().numpy()
+        ended[now.following] += running.sum(0)
+        self.returns, which = np.unique(
+            [-each.points.numpy() for each in ended], return_inverse=True
+        )
+        self.chances = np.bincount(which.ravel(), torch.cat(list(ended.values())).numpy())
 
     def backwards(self) -> Iterator[Moment]:
         """Every step, the last first."""
         return map(self._moment, reversed(range(len(self._running))))
 
     def _moment(self, step: int) -> Moment:
-        running, choice = self._running[step], self._policy(step, -self.grid.points)
+        grid, following = (self.grid.paced(-self.objective.reach(t)) for t in (step, step + 1))
+        running, choice = self._running[step], self._policy(step, -grid.points)
         table, usable = self.model.at(step)
         if choice.is_floating_point():
             states, actions = (choice > 1e-4).nonzero(as_tuple=True)
@@ -91,6 +102,6 @@ class Flow:
             states, actions = taken.nonzero(as_tuple=True)
             chances = (choice[states] == actions[:, None]).float()
         discount = self.objective.gamma**step
-        wide = self.grid.less(*(discount * bound for bound in self.model.shift_range))
+        wide = grid.less(*(discount * bound for bound in self.model.shift_range))
         pairs, mass = table.pick(states, actions), running[states] * chances
-        return Moment(step, discount, states, actions, pairs, chances, mass, wide)
+        return Moment(step, discount, states, actions, pairs, chances, mass, grid, wide, following)

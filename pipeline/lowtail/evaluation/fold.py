@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,9 +24,10 @@ from lowtail.planning.budgets import OUTLIERS
 def earnings_grid(budgets: Grid, data: Transitions, objective: Objective) -> Grid:
     """A grid for minus the reward so far, that holds every budget's return and the logged sums."""
     reached = objective.earned(data) + data.rewards * objective.discounts(data.steps)
+    reached -= budgets.pace * objective.reach(np.minimum(data.steps + 1, objective.steps))
     low, high = np.quantile(reached, [OUTLIERS, 1 - OUTLIERS])
     low, high = min(low, float(budgets.points[0])), max(high, float(budgets.points[-1]))
-    return Grid.covering(-high, -low, 2 * budgets.size, budgets.step)
+    return replace(Grid.covering(-high, -low, 2 * budgets.size, budgets.step), pace=budgets.pace)
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,8 @@ def _rescaling(values: Array) -> tuple[Array, Array]:
     ordered = np.sort(values)
     if ordered[0] == ordered[-1]:
         return ordered[:1], np.zeros(1)
-    standard = (ordered - ordered.mean()) / ordered.std()
+    small = ordered / np.abs(ordered).max()  # so that no square overflows
+    standard = (small - small.mean()) / small.std()
     square = standard * standard
     if max(abs(np.mean(square * standard)), np.mean(square * square) - 3) < HEAVY_TAIL:
         return ordered[[0, -1]], standard[[0, -1]]

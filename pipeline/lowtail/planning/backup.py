@@ -8,7 +8,7 @@ from that state on, the shortfall is E(b − R)⁺ and the leftover is E(b − R
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from lowtail.core.grid import Grid, beyond, slide
 from lowtail.core.model import Features, LowRankModel
+from lowtail.core.objective import Objective
 
 SHORTFALL, LEFTOVER, SQUARE = range(3)
 WIDEST = 2.0
@@ -93,36 +94,43 @@ class Weights:
 
 @dataclass(frozen=True)
 class Backup:
-    """The Bellman operator of one model, for every budget at once."""
+    """The Bellman operator of one model, for every budget at once.
+
+    A step is known by `left`, the number of steps that follow it.
+    """
 
     model: LowRankModel
     grid: Grid
-    gamma: float
+    objective: Objective
     rule: Rule
 
     @cached_property
     def _slopes(self) -> Tensor:
         return self.rule.slopes(self.model.start.device)
 
-    @cached_property
-    def at_end(self) -> Tensor:
-        """The values [1, 2, B] once nothing follows."""
-        budgets = self.grid.points.float().to(self._slopes.device)
-        return beyond(budgets, self._slopes[:, None])[None]
+    def grid_for(self, steps: int) -> Grid:
+        """The budgets of a table with so many steps still to pay."""
+        return self.grid.paced(self.objective.reach(steps))
 
-    def weights(self, following: Tensor) -> Weights:
+    def at_end(self, grid: Grid) -> Tensor:
+        """The values [1, 2, B] once nothing follows."""
+        return beyond(grid.points.float().to(self._slopes.device), self._slopes[:, None])[None]
+
+    def weights(self, following: Tensor, left: int) -> Weights:
         """w(b), given the values [K, 2, B] of the next step."""
-        outcomes, wide = self.model.outcomes, self.grid.less(*self.model.shift_range)
-        tables = torch.cat([self._discounted(following), self.at_end])
-        after = slide(tables, self.grid, outcomes.successors, outcomes.rewards, wide, self._slopes)
+        outcomes, wide = self.model.outcomes, self.grid_for(left + 1).less(*self.model.shift_range)
+        following, grid = self._discounted(following, self.grid_for(left))
+        tables = torch.cat([following, self.at_end(grid)])
+        after = slide(tables, grid, outcomes.successors, outcomes.rewards, wide, self._slopes)
         moments = torch.cat([after, after[:, SHORTFALL, None].square()], 1)
         dense, sparse = outcomes.integrate(moments.flatten(1))
         shape, bounds = moments.shape[1:], torch.stack([after.amin(0), after.amax(0)])
         return Weights(dense.unflatten(1, shape), sparse.unflatten(1, shape), bounds, wide)
 
-    def __call__(self, following: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        """The values [K, 2, B] and the best actions [K, B] at `step`, given the next values."""
-        weights, (table, usable) = self.weights(following), self.model.at(step)
+    def __call__(self, following: Tensor, left: int) -> tuple[Tensor, Tensor]:
+        """The values [K, 2, B] and the best actions [K, B], given the next values."""
+        weights, grid = self.weights(following, left), self.grid_for(left + 1)
+        table, usable = self.model.at(self.objective.steps - 1 - left)
         states, actions = usable.nonzero(as_tuple=True)
         pairs = table.pick(states, actions)
         moments = pairs.combine(weights.dense.flatten(1), weights.sparse.flatten(1))
@@ -130,17 +138,19 @@ class Backup:
         values = self.rule.penalise(moments, weights.bounds, pairs.width)
         if self.model.shift_range != (0.0, 0.0):
             every = torch.arange(len(states), device=states.device)
-            values = slide(values, weights.grid, every, pairs.shift, self.grid, self._slopes)
+            values = slide(values, weights.grid, every, pairs.shift, grid, self._slopes)
         best = _least(self.rule.score(values), states, len(following))
         return values.gather(0, best[:, None].expand(-1, 2, -1)), actions[best]
 
-    def _discounted(self, values: Tensor) -> Tensor:
-        """γ V(b / γ)."""
-        if self.gamma == 1:
-            return values
-        below, share, excess = self.grid.bracket(self.grid.points.to(values.device) / self.gamma)
+    def _discounted(self, values: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
+        """γ V(b / γ), and the budgets that it is tabulated on."""
+        gamma = self.objective.gamma
+        if gamma == 1:
+            return values, grid
+        nearer = replace(grid, origin=gamma * grid.origin)
+        below, share, excess = grid.bracket(nearer.points.to(values.device) / gamma)
         inside = torch.lerp(values[..., below], values[..., below + 1], share)
-        return self.gamma * (inside + beyond(excess, self._slopes[:, None]))
+        return gamma * (inside + beyond(excess, self._slopes[:, None])), nearer
 
 
 def _least(scores: Tensor, states: Tensor, count: int) -> Tensor:

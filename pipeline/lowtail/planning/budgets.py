@@ -16,6 +16,7 @@ from lowtail.planning.threshold import Plans
 
 TIE = 0.002
 """The shortfall that a unit of mean return is worth: enough to outweigh noise in safe states."""
+WORTH_MOVING = 2.5
 OUTLIERS = 0.002
 """This share of the logged returns, at each end, may lie off the grid, where values are linear."""
 
@@ -62,28 +63,45 @@ def plan_model(
         rule = replace(rule, scale=float(np.ptp(np.append(returns_to_go(data, objective), 0))))
     low_rank, stationary = model.low_rank, model.stationary
     neutral = neutral_sweep(low_rank, objective, rule, stationary=stationary, device=device)
-    unit = reward_unit(data.rewards) if objective.gamma == 1 else None
-    span = budget_span(data, objective, neutral)
-    grid = Grid.covering(*span, size, unit)
-    if low_rank.shift_range != (0, 0) and grid.size < size / 1.5:  # a shift is off the lattice
-        grid = Grid.covering(*span, size, grid.step / round(size / grid.size))
+    grid = budget_grid(data, objective, neutral, size, shifted=low_rank.shift_range != (0, 0))
     budgeted = sweep(low_rank, objective, grid, rule, stationary=stationary, device=device)
     return Plans(budgeted, neutral, objective.bounds(data)[0])
 
 
-def budget_span(data: Transitions, objective: Objective, neutral: Plan) -> tuple[float, float]:
-    """The range of the returns that the logs show, and those that the model says can be had."""
-    low, high = np.quantile(returns_to_go(data, objective), [OUTLIERS, 1 - OUTLIERS])
-    means = -neutral.values[-1][:, LEFTOVER, 0].numpy()
-    reach = np.append(np.quantile(means, [0.02, 0.98]), float(neutral.mean[0]))
+def budget_grid(
+    data: Transitions, objective: Objective, neutral: Plan, size: int, shifted: bool
+) -> Grid:
+    """About `size` budgets, which move with the usual reward if that makes them far finer."""
+    unit = reward_unit(data.rewards) if objective.gamma == 1 else None
+    span, pace = _span(data, objective, neutral, 0.0), 0.0
+    if objective.horizon is not None and not data.loose:
+        usual = float(np.quantile(data.rewards, 0.5, method="lower"))
+        narrow = _span(data, objective, neutral, usual)
+        if 0 < WORTH_MOVING * (narrow[1] - narrow[0]) < span[1] - span[0]:
+            span, pace = narrow, usual
+    grid = Grid.covering(*span, size, unit)
+    if shifted and grid.size < size / 1.5:  # a shift is off the lattice
+        grid = Grid.covering(*span, size, grid.step / round(size / grid.size))
+    return replace(grid, pace=pace)
+
+
+def _span(
+    data: Transitions, objective: Objective, neutral: Plan, pace: float
+) -> tuple[float, float]:
+    """The range of the returns that the logs show or the model promises, less `pace` a step."""
+    forgone = objective.reach(np.maximum(objective.steps - 1 - data.steps, 0)) * data.terminated
+    above = replace(data, rewards=data.rewards - pace * (1 + objective.gamma * forgone))
+    low, high = np.quantile(returns_to_go(above, objective), [OUTLIERS, 1 - OUTLIERS])
+    means = -neutral.values[-1][:, LEFTOVER, 0].numpy() - pace * objective.reach(
+        objective.steps - 1
+    )
+    start = float(neutral.mean[0]) - pace * objective.reach(objective.steps)
+    reach = np.append(np.quantile(means, [0.02, 0.98]), start)
     margin = 0.25 * np.abs(reach).max() + data.rewards.std()
     if data.loose or not objective.returns(data)[1].any():
-        margin += (
-            3 * data.rewards.std() * np.sqrt(objective.discounts(np.arange(objective.steps)).sum())
-        )
+        margin += 3 * data.rewards.std() * np.sqrt(objective.reach(objective.steps))
         low = min(low, reach.min() - margin)
-    high = max(high, reach[-1] + margin)
-    return float(min(low, reach[-1])), float(high)
+    return float(min(low, start, 0)), float(max(high, start + margin, 0))
 
 
 def _later(values: Array, rows: Array, last: Array) -> Array:

@@ -37,6 +37,10 @@ class Plan:
     shortfall: Tensor  # [B]: from the start, penalty included
     mean: Tensor  # [B]: the mean return of the policy that aims for each threshold
 
+    @property
+    def thresholds(self) -> Tensor:
+        return self.grid.paced(self.objective.reach(self.objective.steps)).points
+
     def index(self, step: int) -> int:
         """The entry that serves `step`."""
         horizon, last = self.objective.horizon, len(self.actions) - 1
@@ -50,7 +54,8 @@ class Plan:
 
     def anchor_actions(self, threshold: float, step: int, earned: Tensor) -> Tensor:
         """The action [K, len(earned)] at each anchor, after each sum of rewards."""
-        position = self.grid.position(self.budgets(threshold, step, earned))
+        grid = self.grid.paced(self.objective.reach(self.index(step) + 1))
+        position = grid.position(self.budgets(threshold, step, earned))
         columns = position.round().clamp(0, self.grid.size - 1).long()
         return self.actions[self.index(step)][:, columns].long()
 
@@ -69,8 +74,8 @@ def sweep(
     `stationary` says that the model is the same at every step, so the sweep may stop once the
     values have converged.
     """
-    backup = Backup(_on(model, device), grid, objective.gamma, rule)
-    current = backup.at_end.expand(len(model.start), -1, -1)
+    backup = Backup(_on(model, device), grid, objective, rule)
+    current = backup.at_end(grid).expand(len(model.start), -1, -1)
     endless = objective.horizon is None
     stride = 1 if endless else math.ceil(objective.steps * current.numel() / STORED_VALUES)
     values: list[Tensor] = []
@@ -81,12 +86,13 @@ def sweep(
         if done % stride == 0:
             values.append(current.cpu())
         following = current
-        current, best = backup(following, objective.steps - 1 - done)
+        current, best = backup(following, done)
         actions.append(best.short().cpu())
-        if stationary and (current - following).abs().max() < SETTLED * grid.step * grid.size:
+        change = (current - following).abs().max()
+        if stationary and not grid.pace and change < SETTLED * grid.step * grid.size:
             break
     start = torch.tensordot(model.start.double(), current.cpu().double(), 1)
-    mean = grid.points - start[LEFTOVER]
+    mean = backup.grid_for(objective.steps).points - start[LEFTOVER]
     tables = torch.stack(values), torch.stack(actions)
     return Plan(grid, objective, rule, stride, *tables, start[SHORTFALL], mean)
 
@@ -110,11 +116,11 @@ class ActionValues:
 
     def __init__(self, model: LowRankModel, plan: Plan) -> None:
         self._plan = plan
-        self._backup = Backup(model, plan.grid, plan.objective.gamma, plan.rule)
+        self._backup = Backup(model, plan.grid, plan.objective, plan.rule)
         size = (len(model.outcomes.dense) + len(model.outcomes.offsets)) * 3 * plan.grid.size
         self._following = lru_cache(plan.stride + 1)(self._recompute)
         self._weights = lru_cache(max(1, CACHED_WEIGHTS // size))(
-            lambda index: self._backup.weights(self._following(index))
+            lambda index: self._backup.weights(self._following(index), index)
         )
 
     def __call__(self, pairs: Features, step: int, budgets: Tensor) -> Tensor:
@@ -125,7 +131,7 @@ class ActionValues:
         stored, extra = divmod(index, self._plan.stride)
         if not extra:
             return self._plan.values[stored]
-        return self._backup(self._following(index - 1), self._plan.objective.steps - index)[0]
+        return self._backup(self._following(index - 1), index - 1)[0]
 
 
 def _on(model: LowRankModel, device: str) -> LowRankModel:

@@ -46,10 +46,10 @@ class Curves:
     @classmethod
     def of(cls, members: Sequence[Plans]) -> Curves:
         """The average over several models' plans, on the first one's grid."""
-        thresholds = members[0].budgeted.grid.points.numpy()
+        thresholds = members[0].budgeted.thresholds.numpy()
         shortfalls, means = [], []
         for plan in (member.budgeted for member in members):
-            own = plan.grid.points.numpy()
+            own = plan.thresholds.numpy()
             above = np.maximum(thresholds - own[-1], 0)
             shortfalls.append(np.interp(thresholds, own, plan.shortfall.numpy()) + above)
             means.append(np.interp(thresholds, own, plan.mean.numpy()))

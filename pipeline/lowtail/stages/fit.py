@@ -11,6 +11,7 @@ import numpy as np
 
 from lowtail.config.settings import FitSettings
 from lowtail.core.schema import Schema
+from lowtail.errors import InputError
 from lowtail.model.fit import Fit, Recipe, fit
 from lowtail.stages.context import Context
 from lowtail.stages.workers import in_parallel
@@ -18,6 +19,8 @@ from lowtail.store.members import MODEL, write_members
 from lowtail.store.records import StageResult
 
 AFTER = ("ingest",)
+REWARD_RANGE = 1e14
+"""Squares of returns must fit in single precision."""
 
 
 def params(context: Context) -> dict[str, Any]:
@@ -31,6 +34,12 @@ def params(context: Context) -> dict[str, Any]:
 
 def work(context: Context, folder: Path) -> StageResult:
     settings, data = context.settings, context.data
+    if 0 < (size := np.abs(data.rewards).max()) < 1 / REWARD_RANGE or size > REWARD_RANGE:
+        raise InputError(
+            f"The largest {context.schema.sense} has a size of {size:.3g}, and it must lie between "
+            f"{1 / REWARD_RANGE:g} and {REWARD_RANGE:g}. Change its unit, with an expression for "
+            f"--{context.schema.sense}."
+        )
     recipe = Recipe(
         context.objective,
         context.schema.ordered_actions,
