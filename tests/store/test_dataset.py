@@ -9,6 +9,7 @@ import pytest
 
 from ingest.samples import business, read
 from lowtail.errors import InputError
+from lowtail.ingest import buckets
 from lowtail.store import dataset as store
 
 
@@ -62,3 +63,21 @@ def test_a_newer_format_is_reported(tmp_path):
     (tmp_path / "dataset.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match=r"format 2.*Upgrade"):
         store.read_schema(tmp_path)
+
+
+@pytest.mark.parametrize("group", [None, "segment"])
+def test_parts_number_episodes_and_groups_over_the_whole_dataset(tmp_path, monkeypatch, group):
+    monkeypatch.setattr(buckets, "PART_ROWS", 35)
+    log = business(40).with_columns(rule=pl.col("action"))
+    store.write_dataset(read(log, group=group, compare="rule", ignore="tickets"), tmp_path)
+    assert store.part_count(tmp_path) == 4
+    parts = [store.read_part(tmp_path, index) for index in range(4)]
+    episodes = np.concatenate([part.episodes[part.first_rows] for part in parts])
+    assert episodes.tolist() == list(range(40))
+    groups = np.concatenate([part.groups for part in parts])
+    names = store.read_transition_table(tmp_path)["group" if group else "episode"]
+    assert set(groups) == set(range(3 if group else 40))
+    assert (
+        len(set(zip(groups, names, strict=True))) == store.group_count(tmp_path) == len(set(groups))
+    )
+    assert store.read_compared_part(tmp_path, 2)["rule"].tolist() == parts[2].actions.tolist()

@@ -15,6 +15,8 @@ from lowtail.core.transitions import Array, Transitions
 STATE, NEXT, COMPARE = "state:", "next:", "compare:"
 """Prefixes of the table's columns. docs/dataset-format.md describes them all."""
 
+GROUP_INDEX = "group_index"
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -41,17 +43,27 @@ def state_matrix(table: pl.DataFrame, schema: Schema, prefix: str = STATE) -> Ar
     return as_matrix([table[prefix + feature.name] for feature in schema.features])
 
 
-def to_transitions(table: pl.DataFrame, schema: Schema, loose: bool) -> Transitions:
+def group_numbers(table: pl.DataFrame) -> Array:
+    return table["group"].rank("dense").cast(pl.Int64).to_numpy() - 1
+
+
+def to_transitions(
+    table: pl.DataFrame, schema: Schema, loose: bool, first_episode: int = 0
+) -> Transitions:
+    """`table` is a whole dataset, or a part that has `first_episode` episodes before it."""
+
     def array(column: str) -> Array:
         return table[column].to_numpy(writable=True)
 
     steps = array("step")
-    episodes = np.cumsum(steps == 0) - 1
+    episodes = first_episode + np.cumsum(steps == 0) - 1
     allowed = next_allowed = None
     if "allowed" in table.columns:
         allowed = array("allowed")
         next_allowed = np.roll(allowed, -1, axis=0) | np.roll(steps == 0, -1)[:, None]
-    grouped = "group" in table.columns
+    groups = episodes
+    if "group" in table.columns:
+        groups = array(GROUP_INDEX) if GROUP_INDEX in table.columns else group_numbers(table)
     return Transitions(
         states=state_matrix(table, schema),
         actions=array("action_index"),
@@ -61,7 +73,7 @@ def to_transitions(table: pl.DataFrame, schema: Schema, loose: bool) -> Transiti
         terminated=array("terminated"),
         episodes=episodes,
         steps=steps,
-        groups=table["group"].rank("dense").cast(pl.Int64).to_numpy() - 1 if grouped else episodes,
+        groups=groups,
         categories=schema.category_counts,
         action_count=len(schema.combinations),
         loose=loose,
