@@ -31,8 +31,8 @@ def test_every_stage_and_row_is_there():
 
 def test_the_policy_decides_as_it_did():
     decisions = lowtail.load_policy(STORED).decide(ROWS, step=[0, 1], reward_so_far=0)
-    assert decisions.actions.tolist() == ["net 30", "net 90"]
-    assert decisions.shortfall == pytest.approx([230.118, 73.977], abs=0.2)
+    assert decisions.actions.tolist() == ["net 30", "net 30"]
+    assert decisions.shortfall == pytest.approx([472.145, 234.193], abs=0.2)
 
 
 def test_its_models_can_be_planned_on_and_judged_again(untracked):

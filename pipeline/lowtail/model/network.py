@@ -15,18 +15,16 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, one_hot, relu
-from torch.optim.adamw import adamw
 
 from lowtail.core.model import moved
 from lowtail.model.clusters import spacing
 from lowtail.model.inputs import Ramps
+from lowtail.model.optimiser import Optimiser
 
 REWARD, VALUE, END = range(3)
 WIDTH = 64
 LATENTS = 48
 BATCH = 384
-RATE = 0.012
-WEIGHT_DECAY = 1.0
 BINS = 16
 JITTER = 0.65
 """The noise added to numeric inputs, as a share of the distance between neighbouring states."""
@@ -68,9 +66,13 @@ class Network:
 
     def join(self, hidden: Tensor, actions: Tensor | None = None) -> Tensor:
         """The hidden form of each state with its action, or with every action: [n, A, ...]."""
+        return self.joining(hidden, actions)[1]
+
+    def joining(self, hidden: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Both layers of `join`."""
         state, codes = self._layer("pair1", hidden), self._layer("action", self.action_codes)
-        both = state[:, None] + codes if actions is None else state + codes[actions]
-        return relu(self._layer("pair2", relu(both)))
+        both = relu(state[:, None] + codes if actions is None else state + codes[actions])
+        return both, relu(self._layer("pair2", both))
 
     def latents(self, pairs: Tensor) -> Tensor:
         """φ(s, a)."""
@@ -144,7 +146,7 @@ def train(
     jitter[numeric] = JITTER * gap
     network = _untrained(examples, ramps, _action_codes(action_count, ordered), training, generator)
     network, examples = _on(network, training.device), moved(examples, training.device)
-    optimiser = _AdamW(list(network.weights.values()))
+    optimiser = Optimiser(network.weights)
     noise = (torch.randn(16 * BATCH, len(jitter), generator=generator) * jitter).to(training.device)
     curve = []
     for update in range(training.updates):
@@ -156,35 +158,10 @@ def train(
             states += noise[start : start + BATCH]
         likelihood, extra = network.losses(batch, training.discount)
         done = update / training.updates
-        optimiser.step(likelihood + extra, RATE * min((done + 1e-3) / 0.1, (1 - done) / 0.9))
+        optimiser.step(likelihood + extra, min((done + 1e-3) / 0.1, (1 - done) / 0.9))
         curve.append(likelihood.detach())
     smoothed = [float(part.mean()) for part in torch.stack(curve).tensor_split(min(20, len(curve)))]
     return _on(network, "cpu"), smoothed
-
-
-class _AdamW:
-    """AdamW in torch's functional form: the class spends a second importing a compiler."""
-
-    def __init__(self, weights: list[Tensor]) -> None:
-        self._weights = [weight.requires_grad_() for weight in weights]
-        self._moments = [[torch.zeros_like(weight) for weight in weights] for _ in range(2)]
-        self._steps = [weight.new_zeros(()) for weight in weights]
-
-    def step(self, loss: Tensor, rate: float) -> None:
-        gradients = list(torch.autograd.grad(loss, self._weights))
-        first, second = self._moments
-        with torch.no_grad():
-            adamw(
-                *(self._weights, gradients, first, second, [], self._steps),
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.98,
-                lr=rate,
-                weight_decay=WEIGHT_DECAY,
-                eps=1e-8,
-                maximize=False,
-            )
 
 
 def _action_codes(count: int, ordered: bool) -> Tensor:

@@ -95,11 +95,12 @@ class Representation:
     def smooth(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """The smooth class's features, and its reward shift.
 
-        They are φ and the layer under it. Among many labels, which share no strength, they also
-        hold the action's logging probability: what practice favours is often better everywhere.
+        They are φ and the two layers under it. Among many labels, which share no strength, they
+        also hold the action's logging probability: what practice favours is often better.
         """
-        pairs = self.network.join(hidden, actions)
-        features = [self.network.latents(pairs), HIDDEN_NORM * normalize(pairs, dim=-1)]
+        first, pairs = self.network.joining(hidden, actions)
+        features = [self.network.latents(pairs)]
+        features += [HIDDEN_NORM * normalize(layer, dim=-1) for layer in (pairs, first)]
         if self.inputs.has_many_labels:
             practice = self.network.logging_logits(hidden).softmax(-1)
             features.append(practice.gather(1, actions[:, None]))
