@@ -31,5 +31,5 @@ $(BIN)/python:
 
 .venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing lowtail and every extra into .venv. The first time takes a few minutes."
-	$(INSTALL) '.[dev,minari]'
+	$(INSTALL) '.[dev,minari,server]'
 	@touch .venv/.installed $@

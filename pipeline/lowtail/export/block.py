@@ -1,0 +1,40 @@
+"""Action values where every member is a block model: one look-up in a table of finished values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowtail.export.budgets import first_rows
+from lowtail.export.graph import Value
+from lowtail.export.request import Request
+from lowtail.export.seeing import Sight
+from lowtail.export.tables import Tables
+
+
+def table_size(members: Sequence[Tables]) -> int:
+    """How many numbers the table holds."""
+    return sum(2 * int(np.prod(each.shape)) for each in members)
+
+
+def action_values(
+    request: Request, sight: Sight, positions: Value, members: Sequence[Tables]
+) -> list[Value]:
+    """The shortfall and the leftover, each [n, A] and summed over the members."""
+    actions, shapes = members[0].shape[2], [each.shape for each in members]
+    table = np.zeros((table_size(members) // (2 * actions) + 1, 2, actions), np.float32)
+    filled = 0  # the row past the end is the neighbour of the last, and never has any weight
+    for member in members:
+        for weights, pairs, moments in member:
+            values = member.plan.rule.penalise(moments, weights.bounds, pairs.width)
+            rows = values.unflatten(0, (-1, actions)).permute(0, 3, 2, 1).flatten(0, 1)
+            table[filled : filled + len(rows)] = rows.numpy()
+            filled += len(rows)
+    below = positions.op("Floor")
+    cells = sight.clusters.pick(np.concatenate([each.cells * each.shape[3] for each in members]))
+    starts = first_rows(request, members, [c * b for _, c, _, b in shapes], np.arange(2))
+    corners = (cells + below.cast(np.int64) + starts).pick(table)
+    shares = ((positions - below) * [-1, 1] + [1, 0]).reshape(0, 1, 2 * len(members))
+    total = shares @ corners.reshape(0, 2 * len(members), 2 * actions)
+    return total.reshape(0, 2 * actions).split(actions, actions)
