@@ -11,6 +11,7 @@ import torch
 from lowtail.adapters.d3rlpy_baselines import BASELINES, load_baseline, train_baseline
 from lowtail.adapters.d3rlpy_inputs import Encoder, batch_arrays
 from lowtail.core.objective import Objective
+from lowtail.core.parts import Parts
 from lowtail.core.transitions import UNSEEN, Transitions
 from lowtail.errors import InputError
 
@@ -40,7 +41,7 @@ def bandit():
 
 @pytest.fixture(scope="module")
 def trained(bandit):
-    return {name: train_baseline(name, bandit, ONE_STEP, 0.1, 0, 200) for name in BASELINES}
+    return {name: train_baseline(name, Parts(bandit), ONE_STEP, 0.1, 0, 200) for name in BASELINES}
 
 
 @pytest.mark.parametrize(("name", "best"), [("bc", 0), ("cql", 2), ("bcq", 2), ("qr-cql", 1)])
@@ -81,7 +82,7 @@ def test_loose_rows_teach_patience_only_while_there_is_time():
         has_next=np.ones(2000, bool),
         loose=True,
     )
-    baseline = train_baseline("cql", data, Objective(1.0, 2), 0.1, 0, updates=450)
+    baseline = train_baseline("cql", Parts(data), Objective(1.0, 2), 0.1, 0, updates=450)
     assert baseline.scores(np.zeros((2, 1)), np.array([0, 1])).argmax(1).tolist() == [1, 0]
 
 
@@ -102,7 +103,9 @@ def test_gaps_and_unseen_categories_are_told_apart():
 
 def test_the_seed_alone_decides_and_global_generators_are_untouched(bandit):
     before = torch.get_rng_state()
-    first, again, other = (train_baseline("bcq", bandit, ONE_STEP, 0.1, s, 3) for s in (1, 1, 2))
+    first, again, other = (
+        train_baseline("bcq", Parts(bandit), ONE_STEP, 0.1, s, 3) for s in (1, 1, 2)
+    )
     assert first.curves == again.curves != other.curves
     assert torch.equal(before, torch.get_rng_state())
 
@@ -115,4 +118,4 @@ def test_importing_d3rlpy_is_silent():
 
 def test_an_unknown_name_lists_the_choices(bandit):
     with pytest.raises(InputError, match="qr-cql"):
-        train_baseline("dqn", bandit, ONE_STEP, 0.1, 0)
+        train_baseline("dqn", Parts(bandit), ONE_STEP, 0.1, 0, 1)

@@ -73,7 +73,8 @@ def test_sums_of_rewards_match_a_plain_loop(gamma, horizon):
             behind.append(sum(r * gamma**k for k, r in enumerate(episode[: min(step, horizon)])))
     np.testing.assert_allclose(returns_to_go(data, objective), ahead, atol=1e-9)
     np.testing.assert_allclose(objective.earned(data), behind, atol=1e-9)
-    (least, most), (returns, complete) = objective.bounds(data), objective.returns(data)
+    least, most = objective.bounds(data.rewards, data.terminated)
+    returns, complete = objective.returns(data)
     assert np.all((least - 1e-9 <= returns[complete]) & (returns[complete] <= most + 1e-9))
 
 

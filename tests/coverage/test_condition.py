@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import worlds
 from lowtail.core.grid import Grid
+from lowtail.core.parts import Parts
 from lowtail.coverage.condition import Span, relative_condition_number
 from lowtail.coverage.support import regions, smallest_probability
 from lowtail.evaluation.flow import Flow
@@ -24,14 +25,16 @@ def measured(practice, episodes, gamma=1.0):
     frame = worlds.log(OUTCOMES, episodes, STEPS, practice=practice, start=START)
     data, objective = worlds.transitions(frame, gamma=gamma)
     unseen = data.episodes % 4 == 0
-    model = fit(data.take(~unseen), Recipe(objective, updates=150), np.random.default_rng(0)).model
+    model = fit(
+        Parts(data.take(~unseen)), Recipe(objective, updates=150), np.random.default_rng(0)
+    ).model
     rows = model.locate(data)
 
     def visits(policy):
         table = torch.tensor(policy[model.anchors.states[:, 0].astype(int)]).float()
         return Flow(model.low_rank, objective, Grid(4.0, -6, 8), lambda step, earned: table).visits
 
-    return Span.of(model, objective, rows, torch.from_numpy(unseen)), visits, rows
+    return Span.of(model, objective, rows, torch.from_numpy(unseen)), visits, Parts(data)
 
 
 def true_number(features, gamma):
@@ -65,9 +68,10 @@ def test_the_logging_policy_has_a_number_of_one(ample):
 
 
 def test_support_is_told_in_the_logs_own_terms(ample):
-    span, visits, rows, _ = ample
+    span, visits, logs, _ = ample
+    rows = span.model.locate(logs.first)
     assert smallest_probability(span.model, visits(GREEDY)) == pytest.approx(0.1, abs=0.02)
-    found = regions(span.model, rows, (0,), visits(np.eye(3)[(np.arange(12) > 5).astype(int)]))
+    found = regions(span.model, rows, logs, visits(np.eye(3)[(np.arange(12) > 5).astype(int)]))
     assert sum(region.logged.sum() for region in found) == len(rows.actions)
     assert sum(region.planned.max() for region in found) > 0.9
     assert abs(found[0].conditions[0].value - 5) <= 1

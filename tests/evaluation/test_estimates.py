@@ -10,6 +10,8 @@ import oracles
 import worlds
 from lowtail.core.grid import Grid
 from lowtail.core.objective import Objective
+from lowtail.core.parts import Parts
+from lowtail.core.totals import Totals
 from lowtail.evaluation import replay
 from lowtail.evaluation.assess import headline, observed, pooled
 from lowtail.evaluation.figures import effective_sample_size, sample_figures
@@ -31,7 +33,9 @@ def truth(policy, outcomes=worlds.GAMBLE):
 
 def learned(outcomes, episodes, family="block", **logging):
     data, objective = worlds.transitions(worlds.log(outcomes, episodes, STEPS, 99, **logging))
-    return fit(data, Recipe(objective, family=family, updates=100), np.random.default_rng(0)).model
+    return fit(
+        Parts(data), Recipe(objective, family=family, updates=100), np.random.default_rng(0)
+    ).model
 
 
 def judged(model, episodes, seed, policy=bold_when_behind, **logging):
@@ -42,7 +46,7 @@ def judged(model, episodes, seed, policy=bold_when_behind, **logging):
     asked = replay.of_function(
         lambda s, allowed, t, earned: policy(s[:, 0], t, earned), model, data
     )
-    return fold.judge(asked, TAU), observed(data, objective, TAU)
+    return fold.judge(asked, TAU), observed(Totals.of([data], objective), TAU)
 
 
 @settings(max_examples=25)
@@ -127,7 +131,7 @@ def test_a_column_of_actions_is_judged_like_the_function_that_wrote_it():
     model = learned(worlds.GAMBLE, 2000)
     data, objective = worlds.transitions(worlds.log(worlds.GAMBLE, 2000, STEPS, 5))
     column = (data.states[:, 0] == data.steps % 2).astype(int)
-    asked = replay.of_column(column, model, model.locate(data), np.ones(len(data), bool))
+    asked = replay.of_column(column, model, model.locate(data), column)
     found = Fold(model, data, objective, GRID, 2000).judge(asked, TAU)
     cvar = truth(lambda state, step, earned: int(state == step % 2))[0]
     assert abs(found.cvar.value - cvar) < 3 * found.cvar.error

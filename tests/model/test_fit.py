@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import worlds
+from lowtail.core.parts import Parts
 from lowtail.model.anchors import merge_outcomes
 from lowtail.model.fit import Recipe, assign_folds, fit
 from lowtail.model.fitted import FittedModel
@@ -17,7 +18,9 @@ EVERYWHERE = np.full(12, 1 / 12)
 
 def fitted(frame, **recipe):
     data, objective = worlds.transitions(frame)
-    return fit(data, Recipe(objective, **{"updates": 120} | recipe), np.random.default_rng(0)).model
+    return fit(
+        Parts(data), Recipe(objective, **{"updates": 120} | recipe), np.random.default_rng(0)
+    ).model
 
 
 def expectation(model, values):

@@ -19,6 +19,7 @@ from safetensors.torch import load_model, save_model
 
 from lowtail.adapters.d3rlpy_inputs import Encoder, batch_arrays
 from lowtail.core.objective import Objective
+from lowtail.core.parts import Parts
 from lowtail.core.transitions import Array, Transitions
 from lowtail.errors import InputError
 
@@ -92,16 +93,17 @@ class Baseline:
 
 
 def train_baseline(
-    name: str, data: Transitions, objective: Objective, tau: float, seed: int, updates: int = 2000
+    name: str, logs: Parts[Transitions], objective: Objective, tau: float, seed: int, updates: int
 ) -> Baseline:
     """Train one of `BASELINES`, with no output and no use of the global random generators."""
     if name not in BASELINES:
         raise InputError(f"There is no baseline {name!r}. Choose from {', '.join(BASELINES)}.")
+    data = logs.first
     encode, rng = Encoder.fit(data, objective), np.random.default_rng(seed)
     learner = _build(_config(name, data, objective), encode, data.action_count, seed)
     losses = []
     with torch.enable_grad(), _one_thread():
-        for _ in range(updates):
+        for data in logs.for_updates(updates, BATCH):
             arrays = batch_arrays(data, rng.integers(len(data), size=BATCH), objective, encode, rng)
             batch = _d3rlpy().dataset.TransitionMiniBatch(**arrays, transitions=[])
             losses.append(learner.update(batch))

@@ -43,11 +43,11 @@ class Objective:
         before = np.cumsum(paid) - paid
         return before - before[np.arange(len(data)) - data.steps]
 
-    def bounds(self, data: Transitions) -> tuple[float, float]:
-        """The least and the most that the logged rewards could add up to within the horizon."""
+    def bounds(self, rewards: Array, terminated: Array) -> tuple[float, float]:
+        """The least and the most that logged rewards could add up to within the horizon."""
         weights = self.discounts(np.arange(self.steps))
         reach = 1 / (1 - self.gamma) if self.horizon is None else weights.sum()
-        onward, last = data.rewards[~data.terminated], data.rewards[data.terminated]
+        onward, last = rewards[~terminated], rewards[terminated]
         limits = []
         for sign in (-1, 1):
             most = np.max(sign * onward, initial=-np.inf)

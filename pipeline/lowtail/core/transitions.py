@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +46,13 @@ class Transitions:
         """The rows that a mask or sorted indices select, which must be whole episodes."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{k: v[rows] for k, v in values.items() if isinstance(v, Array)})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Transitions]) -> Transitions:
+        """Parts of one log, end to end."""
+        names = [f.name for f in fields(cls) if isinstance(getattr(parts[0], f.name), Array)]
+        values: dict[str, Any] = {k: np.concatenate([getattr(p, k) for p in parts]) for k in names}
+        return replace(parts[0], **values)
 
     @cached_property
     def first_rows(self) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lowtail.core.transitions import Array
+from lowtail.core.parts import Parts
+from lowtail.core.transitions import Array, Transitions
 from lowtail.model.fitted import FittedModel, Located
 
 REGIONS = 12
@@ -47,9 +48,10 @@ def smallest_probability(model: FittedModel, visits: Sequence[Tensor]) -> float:
 
 
 def regions(
-    model: FittedModel, rows: Located, categories: tuple[int, ...], visits: Sequence[Tensor]
+    model: FittedModel, rows: Located, logs: Parts[Transitions], visits: Sequence[Tensor]
 ) -> list[Region]:
-    """A small decision tree on the raw columns, grown to tell apart what the policy does."""
+    """A small decision tree on the raw columns of `rows`, that tells apart what the policy does."""
+    categories = logs.first.categories
     planned = torch.stack(list(visits)).sum(0).clamp(min=0).double().numpy()
     anchors, states = rows.anchors.numpy(), rows.seen.states
     per_row = (
@@ -66,12 +68,15 @@ def regions(
         for holds in (True, False):
             conditions = [*leaf.conditions, Condition(leaf.column, leaf.value, holds)]
             leaves.append(_Leaf.of(conditions, sample, weights, columns, categories))
-    found = []
+    found, count = [], planned.shape[1]
     for leaf in leaves:
         inside = _meets(leaf.conditions, states, categories)
         shares = np.bincount(anchors[inside], minlength=len(planned)) @ per_row
-        logged = np.bincount(rows.actions.numpy()[inside], minlength=planned.shape[1])
-        found.append(Region(leaf.conditions, shares, logged))
+        found.append(Region(leaf.conditions, shares, np.zeros(count, int)))
+    for part in logs:
+        for region in found:
+            inside = _meets(region.conditions, part.states, categories)
+            region.logged[:] += np.bincount(part.actions[inside], minlength=count)
     return sorted(found, key=lambda region: -region.planned.sum())
 
 

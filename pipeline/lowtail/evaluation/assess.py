@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lowtail.core.objective import Objective
 from lowtail.core.risk import value_at_risk
-from lowtail.core.transitions import Array, Transitions
+from lowtail.core.totals import Totals
+from lowtail.core.transitions import Array
 from lowtail.evaluation.figures import Figure, Interval, effective_sample_size, sample_figures
-from lowtail.evaluation.fold import Judged, mostly_complete
+from lowtail.evaluation.fold import COMPLETE, Judged
 
 FEWEST_IN_TAIL = 10
 """An estimate that rests on fewer tail episodes than this, in effect, is not trusted."""
@@ -19,6 +19,8 @@ FEWEST_TO_BOUND = 3
 """So few tail episodes show nothing of the tail's spread."""
 NOISE = 1.5
 """Two estimators that differ by fewer standard errors than this agree."""
+LOST_WEIGHT = 0.1
+"""Importance weights average 1, unless the policy takes actions that had no chance in the logs."""
 REFIT_GAIN = 0.25
 """The share of a member's flattery that the policy which ships, fitted on more, may really earn."""
 EXTRAPOLATION = 0.07
@@ -50,16 +52,15 @@ class Assessment:
         return Interval(value, min(low, value - below), max(high, value + above))
 
 
-def observed(data: Transitions, objective: Objective, tau: float) -> Assessment | None:
+def observed(totals: Totals, tau: float) -> Assessment | None:
     """Current practice, from the returns in the logs, unless cut-offs hide too many of them."""
-    returns, complete = objective.returns(data)
-    if not mostly_complete(complete):
+    returns = totals.returns
+    if len(returns) < COMPLETE * totals.episodes:
         return None
-    returns, groups = returns[complete], data.groups[data.first_rows][complete]
-    count = int(data.groups.max()) + 1
-    cvar, mean = sample_figures(returns, np.ones(len(returns)), groups, count, tau)
+    weights = np.ones(len(returns))
+    cvar, mean = sample_figures(returns, weights, totals.groups, totals.group_count, tau)
     if len(returns) * tau < FEWEST_TO_BOUND:
-        cvar = cvar.widened(cvar.value - objective.bounds(data)[0], mean.value - cvar.value)
+        cvar = cvar.widened(cvar.value - totals.bounds[0], mean.value - cvar.value)
     values, tallies = np.unique(returns, return_counts=True)
     return Assessment(cvar, mean, values, tallies / len(returns), 0.0, float(len(returns)))
 
@@ -151,7 +152,7 @@ def _cross_checks(
         for name in ("returns", "weights", "robust", "groups")
     )
     size, count = effective_sample_size(weights), len(folds[0].cvar.influence)
-    if size * tau < FEWEST_IN_TAIL:
+    if size * tau < FEWEST_IN_TAIL or abs(weights.mean() - 1) > LOST_WEIGHT + 4 / size**0.5:
         return size, {}
     cvar, mean = (Figure.of(x.mean(), (x - x.mean()) / len(x), groups, count) for x in robust.T)
     sampled = sample_figures(returns, weights, groups, count, tau)

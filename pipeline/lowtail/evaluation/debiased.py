@@ -24,6 +24,7 @@ from lowtail.core.model import Features
 from lowtail.evaluation.flow import Flow, Moment
 from lowtail.model.anchors import merge_outcomes
 from lowtail.model.fitted import FittedModel, Located
+from lowtail.model.representation import CHUNK
 
 RARE_ROWS = 3
 QUANTILES = 3
@@ -133,10 +134,14 @@ class _Influence:
     def by_row(self) -> Tensor:
         held_out, parts = self._held_out, self._held_out.parts
         count, width = len(held_out.rewards), parts.dense.shape[1]
-        predicted = parts.dense @ self._predicted.view(width, 2 * width)
-        error = self._observed.view(count, 2, width)[held_out.outcome]
-        error -= predicted.view_as(error)
-        total = (error * parts.dense[:, None]).sum(-1)
+        predicted, totals = self._predicted.view(width, 2 * width), []
+        for dense, rows in zip(
+            parts.dense.split(CHUNK), held_out.outcome.split(CHUNK), strict=True
+        ):
+            error = self._observed.view(count, 2, width)[rows]
+            error -= (dense @ predicted).view_as(error)
+            totals.append((error * dense[:, None]).sum(-1))
+        total = torch.cat(totals)
         shares = parts.shares / held_out.sizes[parts.cells]
         total += (self._surprise[self._link_of_row] * shares[..., None]).sum(1)
         return held_out.scale * total

@@ -42,9 +42,10 @@ class Figure:
         return cls(float(value), influence - present * influence.sum() / max(1, present.sum()))
 
     @classmethod
-    def average(cls, parts: Sequence[Figure]) -> Figure:
-        value, below, above = np.mean([(p.value, p.below, p.above) for p in parts], 0).tolist()
-        return cls(value, np.mean([part.influence for part in parts], 0), below, above)
+    def average(cls, parts: Sequence[Figure], weights: Sequence[float] | None = None) -> Figure:
+        numbers = np.average([(p.value, p.below, p.above) for p in parts], 0, weights)
+        value, below, above = numbers.tolist()
+        return cls(value, np.average([p.influence for p in parts], 0, weights), below, above)
 
     def __sub__(self, other: Figure) -> Figure:
         margins = self.below + other.above, self.above + other.below

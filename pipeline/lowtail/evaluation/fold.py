@@ -20,6 +20,9 @@ from lowtail.evaluation.replay import Replay
 from lowtail.model.fitted import FittedModel
 from lowtail.planning.budgets import OUTLIERS
 
+COMPLETE = 0.99
+"""With fewer full returns than this, they do not stand for all: cut-offs spare early ends."""
+
 
 def earnings_grid(budgets: Grid, data: Transitions, objective: Objective) -> Grid:
     """A grid for minus the reward so far, that holds every budget's return and the logged sums."""
@@ -53,6 +56,17 @@ class Judged:
     unsupported: float  # the chance of taking an action that the logs say too little about
     episodes: Episodes | None
     visits: list[Tensor]  # for each step, the chance of each anchor and action
+    rows: int
+
+    def __add__(self, other: Judged) -> Judged:
+        """With more rows of the same fold. Importance sampling keeps to the first."""
+        weights = self.rows, other.rows
+        figures = ([each.cvar, each.mean, *each.unexpressed] for each in (self, other))
+        cvar, mean, *rest = (Figure.average(pair, weights) for pair in zip(*figures, strict=True))
+        flattery = np.average([self.flattery, other.flattery], 0, weights)
+        return replace(
+            self, cvar=cvar, mean=mean, unexpressed=rest, flattery=flattery, rows=sum(weights)
+        )
 
 
 @dataclass(frozen=True)
@@ -113,11 +127,8 @@ class Fold:
         unexpressed = [Figure.of(each.sum(), each, *groups) for each in extra.T]
         flattery = offset + corrected.uncorrected.numpy() @ mixing - value
         episodes = self._weighted(replay, offset + corrected.along.numpy() @ mixing, threshold, tau)
-        unsupported = unsupported_chance(self.model, flow)
-        distribution = flow.returns, flow.chances
-        return Judged(
-            cvar, mean, unexpressed, flattery, *distribution, unsupported, episodes, flow.visits
-        )
+        law = flow.returns, flow.chances, unsupported_chance(self.model, flow)
+        return Judged(cvar, mean, unexpressed, flattery, *law, episodes, flow.visits, len(terms))
 
     def _weighted(
         self, replay: Replay, along: Array, threshold: float, tau: float
@@ -125,7 +136,7 @@ class Fold:
         """Follow each episode for as long as the policy would have acted as the logs did."""
         data, objective = self.data, self.objective
         returns, complete = objective.returns(data)
-        if replay.at_rows is None or not mostly_complete(complete):
+        if replay.at_rows is None or complete.mean() < COMPLETE:
             return None
         tail = threshold - np.maximum(threshold - returns, 0) / tau if tau < 1 else returns
         final, earned = np.column_stack([tail, returns]), objective.earned(data)
@@ -149,8 +160,3 @@ def unsupported_chance(model: FittedModel, flow: Flow) -> float:
     """The chance that an episode takes an action that the logs say too little about, at most."""
     outside = (visits[~model.supported(step)].sum() for step, visits in enumerate(flow.visits))
     return min(1.0, max(0.0, float(sum(outside))))
-
-
-def mostly_complete(complete: Array) -> bool:
-    """Whether the full returns stand for all episodes. Cut-offs spare those that end early."""
-    return bool(complete.mean() >= 0.99)

@@ -66,7 +66,7 @@ def of_column(actions: Array, model: FittedModel, rows: Located, held_out: Array
     """A policy known only by its action on each logged row.
 
     At an anchor it takes the actions of the anchor's rows at that step, or else at any step.
-    `actions` and `rows` cover all the logs, and `held_out` marks the rows to be judged on.
+    `actions` are those on `rows`, and `held_out` those on the rows to be judged on.
     """
     shape = model.anchors.allowed.shape
     pairs = rows.anchors * shape[1] + torch.from_numpy(actions)
@@ -81,7 +81,7 @@ def of_column(actions: Array, model: FittedModel, rows: Located, held_out: Array
         counts = torch.where(now.any(1, keepdim=True), now, overall)
         return counts / counts.sum(1, keepdim=True)
 
-    return Replay(at_anchors, lambda picked, step, earned: actions[held_out][picked])
+    return Replay(at_anchors, lambda picked, step, earned: held_out[picked])
 
 
 def of_logging_policy(model: FittedModel) -> Replay:

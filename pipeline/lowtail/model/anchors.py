@@ -16,6 +16,7 @@ from lowtail.core.transitions import Array, Transitions
 from lowtail.model.clusters import group_means, nearest
 from lowtail.model.representation import Representation, Seen
 
+BINS = 2**44
 MASKED_ANCHORS = 4
 """Masks of allowed actions may multiply the number of anchors by this much."""
 
@@ -33,7 +34,7 @@ class Anchors:
 
     @classmethod
     def choose(
-        cls, representation: Representation, data: Transitions, now: Seen, following: Seen
+        cls, representation: Representation, data: Transitions, now: Seen, following: Tensor
     ) -> Anchors:
         """For each cluster its most central state, with each mask that was seen there."""
         count = len(representation.centres)
@@ -45,7 +46,7 @@ class Anchors:
         allowed = torch.ones(count, data.action_count, dtype=torch.bool)
         if data.allowed is not None and data.next_allowed is not None:
             masks = torch.from_numpy(np.vstack([data.allowed, data.next_allowed[data.has_next]]))
-            clusters, allowed = _commonest(torch.cat([now.clusters, following.clusters]), masks)
+            clusters, allowed = _commonest(torch.cat([now.clusters, following]), masks)
         return cls(now.states[central[clusters].numpy()], clusters, allowed)
 
     def of(self, clusters: Tensor, allowed: Array | None) -> Tensor:
@@ -57,7 +58,12 @@ class Anchors:
         return nearest(points, torch.column_stack([apart * self.clusters, self.allowed]).double())
 
     def successors(
-        self, data: Transitions, now: Seen, following: Seen, limit: int, rng: np.random.Generator
+        self,
+        data: Transitions,
+        now: Seen,
+        following: Tensor,
+        limit: int,
+        rng: np.random.Generator,
     ) -> Tensor:
         """Each row's next anchor, or K where it ended.
 
@@ -67,7 +73,7 @@ class Anchors:
         """
         allowed = None if data.next_allowed is None else data.next_allowed[data.has_next]
         successors = np.full(len(data), len(self))
-        successors[data.has_next] = self.of(following.clusters, allowed).numpy()
+        successors[data.has_next] = self.of(following, allowed).numpy()
         cut, late = ~data.has_next & ~data.terminated, data.steps == limit
         if cut.any():
             successors[cut] = self.of(now.clusters, data.allowed).numpy()[cut]
@@ -77,26 +83,33 @@ class Anchors:
         return torch.from_numpy(successors)
 
 
-def merge_outcomes(
-    successors: Tensor, rewards: Tensor, limit: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's outcome, and each outcome's successor and mean reward.
-
-    Rewards that share a successor are binned as finely as `limit` outcomes allow.
-    """
+def reward_width(successors: Tensor, rewards: Tensor, limit: int) -> float:
+    """Rewards that share a successor are binned as finely as `limit` outcomes allow."""
     values, after = rewards.double().numpy(), successors.numpy()
     order = np.lexsort((values, after))
     ordered, new_successor = values[order], np.diff(after[order]) != 0
-    width = (values.std() or 1.0) / 256
-    while True:
-        fresh = np.append(True, new_successor | (np.diff(np.round(ordered / width)) != 0))
-        if fresh.sum() <= limit or width > values.std() / 3:
+    width = float(values.std() or 1.0) / 256
+    while width <= values.std() / 3:
+        if (new_successor | (np.diff(np.round(ordered / width)) != 0)).sum() < limit:
             break
         width *= 1.3
-    outcome = torch.empty_like(successors)
-    outcome[order] = torch.from_numpy(np.cumsum(fresh) - 1)
-    means = group_means(rewards.double()[:, None], outcome, int(fresh.sum()))[:, 0]
-    return outcome, successors[order[fresh]], means.float()
+    return width
+
+
+def outcome_keys(successors: Tensor, rewards: Tensor, width: float) -> Tensor:
+    """Each row's successor times `BINS`, plus its reward's bin."""
+    bins = (rewards.double() / width).round().clamp(-BINS // 2, BINS // 2 - 1).long()
+    return successors * BINS + bins + BINS // 2
+
+
+def merge_outcomes(
+    successors: Tensor, rewards: Tensor, limit: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's outcome, and each outcome's successor and mean reward."""
+    width = reward_width(successors, rewards, limit)
+    keys, outcome = outcome_keys(successors, rewards, width).unique(return_inverse=True)
+    means = group_means(rewards.double()[:, None], outcome, len(keys))[:, 0]
+    return outcome, keys // BINS, means.float()
 
 
 def _borrow(

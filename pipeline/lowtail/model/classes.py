@@ -60,15 +60,22 @@ class Hypothesis:
         return period * self.cell_count + self.cells[seen.clusters]
 
 
-def whitening(features: Tensor) -> Tensor:
+def gram(features: Tensor) -> Tensor:
+    """Σ φφᵀ, in double precision."""
+    total = torch.zeros(features.shape[1], features.shape[1], dtype=torch.float64)
+    for chunk in map(Tensor.double, features.split(4096)):
+        total.addmm_(chunk.T, chunk)
+    return total
+
+
+def whitening(second_moment: Tensor) -> Tensor:
     """W with W Wᵀ = (Σ φφᵀ + λI)⁻¹, for φ followed by a constant that is not penalised.
 
     The free constant makes every pair's weights on the outcomes sum to one.
     """
-    gram = sum(chunk.T @ chunk for chunk in map(Tensor.double, features.split(4096)))
-    ridge = torch.full((features.shape[1],), RIDGE, dtype=torch.float64)
-    ridge[-1] = 0
-    factor = torch.linalg.cholesky(gram + ridge.diag())
+    ridge = torch.full((len(second_moment),), RIDGE, dtype=torch.float64)
+    ridge[-1:] = 0
+    factor = torch.linalg.cholesky(second_moment + ridge.diag())
     return torch.linalg.inv(factor).T.float().contiguous()
 
 

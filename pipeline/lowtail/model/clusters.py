@@ -12,6 +12,8 @@ CHUNK = 1024
 POINTS_A_CENTRE = 12
 ROUNDS = 4
 CLEAR_GAP = 1.25
+STRAY = 9.0
+"""A point is in no blob if it lies this many median deviations further out than is usual."""
 
 
 def distinct(points: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,6 +32,10 @@ def nearest(points: Tensor, centres: Tensor) -> Tensor:
     chunks = (points - middle).split(CHUNK)
     found = [torch.addmm(size, chunk, across).numpy().argmin(1) for chunk in chunks]
     return torch.from_numpy(np.concatenate(found))
+
+
+def distance_to(points: Tensor, centres: Tensor) -> Tensor:
+    return (points - centres[nearest(points, centres)]).norm(dim=1)
 
 
 def k_means(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
@@ -58,6 +64,18 @@ def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tens
     clear = sizes[widths >= max(CLEAR_GAP, widths[0] ** 0.5)]
     blobs = _cut(tree, int(clear.max()))[nearest(points, centres)].unique(return_inverse=True)[1]
     return _settled(points, group_means(points, blobs, int(blobs.max()) + 1))
+
+
+def with_strays(points: Tensor, blobs: Tensor) -> Tensor:
+    """`blobs`, and a centre for each knot of points outside them: a state too rare for a gap."""
+    gaps = distance_to(points, blobs)
+    radius = gaps.median() + STRAY * (gaps - gaps.median()).abs().median()
+    strays, found = points[gaps > radius], [blobs]
+    while len(strays) and len(found) <= len(blobs):
+        knot = (strays - strays[0]).norm(dim=1) <= 1.2 * radius
+        found.append(strays[knot].mean(0, keepdim=True))
+        strays = strays[~knot]
+    return torch.cat(found)
 
 
 def _settled(points: Tensor, centres: Tensor) -> Tensor:

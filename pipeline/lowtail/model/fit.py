@@ -9,15 +9,17 @@ import numpy as np
 import torch
 
 from lowtail.core.objective import Objective
+from lowtail.core.parts import Parts
 from lowtail.core.transitions import Array, Transitions
 from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Family, Hypothesis
-from lowtail.model.fitted import FittedModel, Located, cut_off_at, estimate, see_rows
+from lowtail.model.fitted import FittedModel, Located, cut_off_at, locate, see_rows
 from lowtail.model.inputs import Inputs
-from lowtail.model.network import Examples, Training, train
+from lowtail.model.network import Examples, Network, Training, train
 from lowtail.model.representation import Representation, SuppliedFeatures, with_clock
 from lowtail.model.screening import drifts, relevant_columns
 from lowtail.model.selection import SHORTFALLS, WHOLE, Trial, finalist, partitions
+from lowtail.model.sums import Draft, Sums
 
 SCREENING_ROWS = 60_000
 TRAINING_INPUTS = 100_000_000
@@ -40,15 +42,27 @@ class Recipe:
     updates: int | None = None
     supplied: SuppliedFeatures | None = None
     device: str = "cpu"
+    warm: Network | None = None
+    exploring: bool = False  # nothing is dropped or merged for want of evidence yet to be sought
 
 
 @dataclass(frozen=True)
 class Fit:
     """A model, and the evidence for it."""
 
-    model: FittedModel
+    draft: Draft
+    sums: Sums  # of the first part of the logs
     losses: list[float]  # the negative log-likelihood as training went, relative to the marginal
     errors: list[tuple[Hypothesis, float]]  # each class's held-out error, the chosen one first
+
+    @property
+    def model(self) -> FittedModel:
+        return self.draft.finish(self.sums)
+
+
+def sums_of(draft: Draft, data: Transitions) -> Sums:
+    """What more rows add to a fit."""
+    return draft.sums(locate(draft.phi.representation, draft.anchors, draft.limit, data))
 
 
 def assign_folds(groups: Array, count: int, rng: np.random.Generator) -> Array:
@@ -75,25 +89,27 @@ class _View:
         return cls(representation, anchors, Located.of(anchors, data, now, following, limit))
 
 
-def fit(data: Transitions, recipe: Recipe, rng: np.random.Generator) -> Fit:
-    """Fit on `data` alone. The network trains on most episodes, and the rest choose the class."""
-    limit = _time_limit(data, recipe.objective)
-    data = cut_off_at(data, limit)
+def fit(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) -> Fit:
+    """The network trains on most episodes, and the rest of the first part choose the class."""
+    limit = _time_limit(logs.first, recipe.objective)
+    logs = logs.map(lambda part: cut_off_at(part, limit))
+    data = logs.first
     held_out = assign_folds(data.groups, CHOOSING_PARTS, rng) == 1
-    representations, losses = _represent(data, held_out, recipe, rng)
-    view = _View.of(representations[0], data, limit)
+    representations, losses = _represent(logs, np.unique(data.groups[held_out]), recipe, rng)
+    apart = recipe.exploring and representations[-1].exact
+    view = _View.of(representations[-1 if apart else 0], data, limit)
     if recipe.supplied is not None:
         errors = [(Hypothesis("linear", math.inf, *partitions(view.representation)[0]), math.nan)]
-    elif not held_out.any():
+    elif apart or not held_out.any():
         errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     else:
         trial = _trial(view, held_out, recipe.objective)
         blobs = [_View.of(each, data, limit) for each in representations[1:]]
         view, errors = _choose(trial, view, blobs, recipe.family)
-    model = estimate(
+    draft = Draft.of(
         view.representation, errors[0][0], view.anchors, view.rows, limit, recipe.supplied
     )
-    return Fit(model, losses, errors)
+    return Fit(draft, draft.sums(view.rows), losses, errors)
 
 
 def _trial(view: _View, held_out: Array, objective: Objective) -> Trial:
@@ -144,20 +160,41 @@ def _time_limit(data: Transitions, objective: Objective) -> int:
 
 
 def _represent(
-    data: Transitions, held_out: Array, recipe: Recipe, rng: np.random.Generator
+    logs: Parts[Transitions], unseen: Array, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[list[Representation], list[float]]:
+    """A network that never sees the groups `unseen`, with each way to cluster states."""
+    data = logs.first
     sample = data.take(_sample(data, SCREENING_ROWS, rng))
     inputs = Inputs.fit(sample.states, data.categories)
-    if recipe.supplied is None:
+    if recipe.supplied is None and not recipe.exploring:
         inputs = relevant_columns(sample, inputs)
     timed = recipe.objective.horizon is not None and drifts(sample, inputs, rng)
-    last_step = int(data.steps.max()) if timed else None
-    updates = recipe.updates or max(100, round(UPDATES_A_ROOT * len(data) ** 0.5))
-    kept = _sample(data, TRAINING_INPUTS // max(1, inputs.starts[-1]), rng)
-    if not kept.all() and (kept & ~held_out).any():
-        data, held_out = data.take(kept), held_out[kept]
-    states, next_states, numeric = inputs(data.states), inputs(data.next_states), inputs.numeric
-    examples = Examples(
+    last_step, room = int(data.steps.max()) if timed else None, max(1, inputs.starts[-1])
+
+    def affordable(part: Transitions) -> Transitions:
+        kept = _sample(part, TRAINING_INPUTS // room, rng)
+        return part if kept.all() else part.take(kept)
+
+    def examples(part: Transitions) -> Examples:
+        return _examples(affordable(part.take(~np.isin(part.groups, unseen))), inputs, last_step)
+
+    numeric = np.append(inputs.numeric, room) if timed else inputs.numeric
+    updates = recipe.updates or max(100, round(UPDATES_A_ROOT * logs.rows**0.5))
+    training = Training(updates, _discount(recipe.objective), recipe.device, recipe.warm)
+    actions = data.action_count, recipe.ordered_actions
+    network, losses = train(logs.map(examples), numeric, *actions, training, rng)
+    shifted = len(np.unique(sample.rewards)) > FEW_REWARDS
+    representation = Representation(inputs, network, last_step, shifted)
+    return representation.clusterings(inputs(affordable(data).states), logs.rows, rng), losses
+
+
+def _examples(data: Transitions, inputs: Inputs, last_step: int | None) -> Examples:
+    states, next_states = inputs(data.states), inputs(data.next_states)
+    if last_step is not None:
+        # The next state shows no step, or the likelihood would be spent on predicting the clock.
+        states = with_clock(states, torch.from_numpy(data.steps), last_step)
+        next_states = with_clock(next_states, None, last_step)
+    return Examples(
         states,
         torch.from_numpy(data.actions),
         torch.from_numpy(data.rewards).float(),
@@ -165,17 +202,6 @@ def _represent(
         torch.from_numpy(data.has_next).float(),
         torch.from_numpy(data.terminated).float(),
     )
-    if last_step is not None:
-        steps, numeric = torch.from_numpy(data.steps), np.append(numeric, states.shape[1])
-        # The next state shows no step, or the likelihood would be spent on predicting the clock.
-        now, later = with_clock(states, steps, last_step), with_clock(next_states, None, last_step)
-        examples = replace(examples, states=now, next_states=later)
-    training = Training(updates, _discount(recipe.objective), recipe.device)
-    examples = examples[torch.from_numpy(np.flatnonzero(~held_out))]
-    actions = data.action_count, recipe.ordered_actions
-    network, losses = train(examples, numeric, *actions, training, rng)
-    shifted = len(np.unique(sample.rewards)) > FEW_REWARDS
-    return Representation(inputs, network, last_step, shifted).clusterings(states, rng), losses
 
 
 def _discount(objective: Objective) -> float:
@@ -185,5 +211,5 @@ def _discount(objective: Objective) -> float:
 
 def _sample(data: Transitions, rows: int, rng: np.random.Generator) -> Array:
     """A mask of whole episodes, with at most about `rows` rows."""
-    parts = min(math.ceil(len(data) / rows), len(data.first_rows))
+    parts = min(math.ceil(len(data) / rows), len(np.unique(data.episodes)))
     return np.ones(len(data), bool) if parts == 1 else assign_folds(data.episodes, parts, rng) == 0

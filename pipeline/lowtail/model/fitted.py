@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -13,11 +13,10 @@ from torch import Tensor
 
 from lowtail.core.model import Features, LowRankModel, Outcomes
 from lowtail.core.transitions import Transitions
-from lowtail.model.anchors import Anchors, merge_outcomes
-from lowtail.model.classes import Hypothesis, whitening, with_constant
+from lowtail.model.anchors import Anchors
+from lowtail.model.classes import Hypothesis, with_constant
 from lowtail.model.representation import CHUNK, Representation, Seen, SuppliedFeatures
 
-OUTCOMES = 2500
 CACHED_FEATURES = 20_000_000
 RAREST = 0.1
 """An action is supported where current practice takes it this often, as a share of uniform."""
@@ -41,9 +40,12 @@ class Located:
     def __getitem__(self, rows: Tensor | slice) -> Located:
         return Located(*(getattr(self, each.name)[rows] for each in fields(self)))
 
+    def chunks(self, size: int) -> Iterator[Located]:
+        return (self[start : start + size] for start in range(0, len(self.actions), size))
+
     @classmethod
     def of(
-        cls, anchors: Anchors, data: Transitions, now: Seen, following: Seen, limit: int
+        cls, anchors: Anchors, data: Transitions, now: Seen, following: Tensor, limit: int
     ) -> Located:
         return cls(
             now,
@@ -60,11 +62,25 @@ def cut_off_at(data: Transitions, limit: int) -> Transitions:
     return replace(data, terminated=data.terminated & (data.steps != limit))
 
 
-def see_rows(representation: Representation, data: Transitions) -> tuple[Seen, Seen]:
-    """Every row's state, and the next states that are known."""
-    steps = torch.from_numpy(np.append(data.steps, data.steps[data.has_next] + 1))
-    both = representation.see(np.vstack([data.states, data.next_states[data.has_next]]), steps)
-    return both[: len(data)], both[len(data) :]
+def see_rows(representation: Representation, data: Transitions) -> tuple[Seen, Tensor]:
+    """Every row's state, and the clusters of the next states that are known.
+
+    Most next states are the next row's state, which is then not seen twice.
+    """
+    now = representation.see(data.states, torch.from_numpy(data.steps))
+    following, fresh = now.clusters.roll(-1), data.has_next.copy()
+    here, there = data.states[1:], data.next_states[:-1]
+    fresh[:-1] &= ~((here == there) | (np.isnan(here) & np.isnan(there))).all(1)
+    steps = torch.from_numpy(data.steps[fresh] + 1)
+    following[fresh] = representation.see(data.next_states[fresh], steps).clusters
+    return now, following[data.has_next]
+
+
+def locate(
+    representation: Representation, anchors: Anchors, limit: int, data: Transitions
+) -> Located:
+    data = cut_off_at(data, limit)
+    return Located.of(anchors, data, *see_rows(representation, data), limit)
 
 
 @dataclass(frozen=True)
@@ -163,9 +179,7 @@ class FittedModel:
         return self.feature_map.representation.last_step is None
 
     def locate(self, data: Transitions) -> Located:
-        data = cut_off_at(data, self.limit)
-        now, following = see_rows(self.feature_map.representation, data)
-        return Located.of(self.anchors, data, now, following, self.limit)
+        return locate(self.feature_map.representation, self.anchors, self.limit, data)
 
     def practice(self, step: int) -> Tensor:
         """The logging policy [K, A] at the anchors."""
@@ -210,61 +224,3 @@ class _AtAnchors(NamedTuple):
     practice: Tensor
     supported: Tensor
     usable: Tensor  # supported, or the fallback where nothing is
-
-
-def estimate(
-    representation: Representation,
-    hypothesis: Hypothesis,
-    anchors: Anchors,
-    rows: Located,
-    limit: int = -1,
-    supplied: SuppliedFeatures | None = None,
-) -> FittedModel:
-    """μ for a chosen φ: counts for the sparse part, and ridge regression for the dense part."""
-    feature_map = _feature_map(representation, hypothesis, anchors, rows, supplied)
-    parts = feature_map.parts(rows.seen, rows.actions)
-    outcome, successors, rewards = merge_outcomes(
-        rows.successors, rows.rewards - parts.shift, max(OUTCOMES, 3 * len(anchors))
-    )
-    dense = torch.zeros(len(rewards), parts.dense.shape[1]).index_add_(0, outcome, parts.dense)
-    keys, counts = (parts.cells * len(rewards) + outcome[:, None]).unique(return_counts=True)
-    cells, sizes = keys // len(rewards), feature_map.sizes
-    offsets = torch.searchsorted(cells, torch.arange(len(sizes) + 1))
-    sparse = offsets, keys % len(rewards), counts / sizes[cells]
-    start = torch.bincount(rows.anchors[rows.first], minlength=len(anchors)) / rows.first.sum()
-    outcomes = Outcomes(successors, rewards, dense.T.contiguous(), *sparse)
-    return FittedModel(feature_map, anchors, outcomes, start, limit)
-
-
-def _feature_map(
-    representation: Representation,
-    hypothesis: Hypothesis,
-    anchors: Anchors,
-    rows: Located,
-    supplied: SuppliedFeatures | None,
-) -> FeatureMap:
-    count, seen = anchors.allowed.shape[1], rows.seen
-
-    def tally(groups: Tensor, size: int) -> Tensor:
-        pairs = groups * count + rows.actions
-        return torch.bincount(pairs, minlength=size * count).view(size, count).float()
-
-    slots = (int(hypothesis.periods.max()) + 1) * hypothesis.cell_count
-    logged = tally(hypothesis.slots(seen), slots) * hypothesis.counted
-    entries = torch.where(logged > 0, (logged > 0).flatten().cumsum(0).view_as(logged) - 1, -1)
-    sizes = logged[logged > 0]
-    if hypothesis.family == "block":
-        sizes = torch.cat([sizes, torch.bincount(hypothesis.cells[seen.clusters]).float()])
-    shifted = hypothesis.family == "smooth" and representation.shifted
-    limits = np.quantile(rows.rewards.numpy(), [0.002, 0.998]) * shifted
-    draft = FeatureMap(
-        *(representation, hypothesis, torch.zeros(0, 0), 1.0, tuple(limits.tolist())),
-        *(entries, sizes, tally(seen.clusters, len(representation.centres)), supplied),
-    )
-    if hypothesis.family == "block":
-        return draft
-    dense, shift = draft.raw(seen, rows.actions)
-    scale = float(dense[:, :-1].norm(dim=1).median()) if supplied else 0.0
-    dense[:, :-1] /= scale or 1.0
-    reach = (float(shift.min()), float(shift.max()))
-    return replace(draft, whitening=whitening(dense), dense_scale=scale or 1.0, shift_range=reach)

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, one_hot, relu
 
 from lowtail.core.model import moved
+from lowtail.core.parts import Parts
 from lowtail.model.clusters import spacing
 from lowtail.model.inputs import Ramps
 from lowtail.model.optimiser import Optimiser
@@ -40,6 +41,9 @@ class Examples:
     next_states: Tensor  # [N, Z]
     continues: Tensor  # [N]: 1 where there is a next state
     ended: Tensor  # [N]: 1 where nothing follows. A row with neither was cut off.
+
+    def __len__(self) -> int:
+        return len(self.actions)
 
     def __getitem__(self, rows: Tensor) -> Examples:
         return Examples(*(getattr(self, f.name).index_select(0, rows) for f in fields(self)))
@@ -122,10 +126,11 @@ class Training:
     updates: int
     discount: float  # of the value heads
     device: str = "cpu"
+    warm: Network | None = None  # its layers are the starting point, wherever their shapes fit
 
 
 def train(
-    examples: Examples,
+    parts: Parts[Examples],
     numeric: np.ndarray,
     action_count: int,
     ordered: bool,
@@ -138,19 +143,19 @@ def train(
     `numeric` inputs get fine ramps. Where they lie far apart, as behind many noisy columns, inputs
     are jittered by that distance, so that single rows cannot be memorised.
     """
-    generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+    generator, examples = torch.Generator().manual_seed(int(rng.integers(2**62))), parts.first
     gap = spacing(examples.states[:, numeric], rng)
     bins = int(min(BINS, 1 / (gap + 1e-9) ** 1.5))
     ramps = Ramps.fit(examples.states[:20_000], numeric, bins if bins > 3 else 0)
     jitter = torch.zeros(examples.states.shape[1])
     jitter[numeric] = JITTER * gap
     network = _untrained(examples, ramps, _action_codes(action_count, ordered), training, generator)
-    network, examples = _on(network, training.device), moved(examples, training.device)
+    network, parts = _on(network, training.device), parts.map(lambda x: moved(x, training.device))
     optimiser = Optimiser(network.weights)
     noise = (torch.randn(16 * BATCH, len(jitter), generator=generator) * jitter).to(training.device)
     curve = []
-    for update in range(training.updates):
-        rows = torch.randint(len(examples.actions), (BATCH,), generator=generator)
+    for update, examples in enumerate(parts.for_updates(training.updates, BATCH)):
+        rows = torch.randint(len(examples), (BATCH,), generator=generator)
         batch = examples[rows.to(training.device)]
         for states, start in zip(
             (batch.states, batch.next_states), rng.integers(15 * BATCH, size=2), strict=True
@@ -196,6 +201,8 @@ def _untrained(
     for name, shape in shapes.items():
         weights[name] = torch.randn(shape, generator=generator) / math.sqrt(2 * shape[1])
         weights[name + "_bias"] = torch.zeros(shape[0])
+    earlier = training.warm.weights if training.warm else {}
+    weights |= {k: v.clone() for k, v in earlier.items() if v.shape == weights[k].shape}
     reach = 1 / (1 - training.discount * float(examples.continues.mean()) + 1e-9)
     value_scale = math.sqrt(reach * scale**2 + (0.25 * reach * centre) ** 2)
     return Network(weights, ramps, reward_ramps, codes, centre, scale, value_scale)

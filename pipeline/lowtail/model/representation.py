@@ -11,7 +11,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from lowtail.core.transitions import Array
-from lowtail.model.clusters import distinct, k_means, nearest, separate_blobs
+from lowtail.model.clusters import (
+    distance_to,
+    distinct,
+    k_means,
+    nearest,
+    separate_blobs,
+    with_strays,
+)
 from lowtail.model.inputs import Inputs
 from lowtail.model.network import Network
 
@@ -88,7 +95,7 @@ class Representation:
         hidden = self.hidden(inputs[first])
         clusters = nearest(inputs[first] if self.exact else self.embed(hidden), self.centres)
         timed = hidden[inverse] if self.last_step is None else self.hidden(inputs, steps)
-        gap = _gap(inputs[first], self.landmarks)
+        gap = distance_to(inputs[first], self.landmarks)
         familiar = (gap <= self.reach)[inverse] & torch.from_numpy(self.inputs.covers(states))
         return timed, clusters[inverse], familiar
 
@@ -107,18 +114,20 @@ class Representation:
         shift = self.network.reward(pairs) if self.shifted else torch.zeros(len(actions))
         return torch.cat(features, -1), shift
 
-    def clusterings(self, inputs: Tensor, rng: np.random.Generator) -> list[Representation]:
-        """Copies whose clusters cover `inputs`, the logged states. More rows earn more clusters.
+    def clusterings(
+        self, inputs: Tensor, rows: int, rng: np.random.Generator
+    ) -> list[Representation]:
+        """Copies whose clusters cover `inputs`, a sample of states. More `rows` earn more clusters.
 
         There is a second one where the states fall into separate blobs, with a cluster for each.
         """
-        count = int(min(CLUSTERS_A_ROOT * len(inputs) ** 0.5, MOST_CLUSTERS))
+        count = int(min(CLUSTERS_A_ROOT * rows**0.5, MOST_CLUSTERS))
         sample, states = (
             inputs[rng.permutation(len(inputs))[: 12 * count]],
             inputs[distinct(inputs)[0]],
         )
         hidden, landmarks = self.hidden(sample), k_means(states, LANDMARKS, rng)
-        reach = 1.5 * float(_gap(states, landmarks).max()) + 0.5
+        reach = 1.5 * float(distance_to(states, landmarks).max()) + 0.5
         projection = self._projection(hidden[:EMBEDDING_ROWS])
         base = replace(self, projection=projection, landmarks=landmarks, reach=reach, exact=True)
         if len(states) <= max(min(2 * count, len(inputs) / 4), 16):
@@ -126,7 +135,9 @@ class Representation:
         points, count = base.embed(hidden), min(count, 1 + len(inputs) // 8)
         learned = replace(base, centres=k_means(points, count, rng), exact=False)
         blobs = separate_blobs(sample, count // 2, rng)
-        return [learned] if blobs is None else [learned, replace(base, centres=blobs)]
+        if blobs is None:
+            return [learned]
+        return [learned, replace(base, centres=with_strays(states, blobs))]
 
     def profiles(self) -> Tensor:
         """Where each cluster lies in the embedding."""
@@ -154,10 +165,6 @@ class Representation:
         root = torch.linalg.cholesky(gram + ridge).T
         directions = torch.linalg.svd(root @ fit, full_matrices=False).Vh[:EMBEDDING]
         return (fit @ directions.T).float()
-
-
-def _gap(inputs: Tensor, landmarks: Tensor) -> Tensor:
-    return (inputs - landmarks[nearest(inputs, landmarks)]).norm(dim=1)
 
 
 def with_clock(inputs: Tensor, steps: Tensor | None, last_step: int) -> Tensor:

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, slide
-from lowtail.model.classes import Family, Hypothesis, whitening, with_constant
+from lowtail.model.classes import Family, Hypothesis, gram, whitening, with_constant
 from lowtail.model.clusters import ward_cuts
-from lowtail.model.representation import Representation, Seen
+from lowtail.model.representation import CHUNK, Representation, Seen
 
 WHOLE, SHORTFALLS = range(2)
 STRENGTHS = {"block": (0.5, 2.0), "smooth": (0.5, 2.0, 8.0, 32.0, 128.0)}
@@ -112,9 +112,11 @@ class Trial:
         self._weights = weights / (spread + 1e-12)
 
         features = with_constant(features)
-        white = features @ whitening(features[~held_out])
-        weights = white[~held_out].T @ self._shifted[~held_out]
-        self._smooth = self._unshifted(white[held_out] @ weights)
+        unseen, features = features[held_out], features.index_fill_(0, self._held_out, 0)
+        white = whitening(gram(features))
+        chunks = zip(features.split(CHUNK), self._shifted.split(CHUNK), strict=True)
+        weights = torch.stack([(rows @ white).T @ targets for rows, targets in chunks]).sum(0)
+        self._smooth = self._unshifted(unseen @ white @ weights)
 
     def scores(
         self, representation: Representation, seen: Seen, families: tuple[Family, ...]

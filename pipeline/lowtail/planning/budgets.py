@@ -65,7 +65,7 @@ def plan_model(
     neutral = neutral_sweep(low_rank, objective, rule, stationary=stationary, device=device)
     grid = budget_grid(data, objective, neutral, size, shifted=low_rank.shift_range != (0, 0))
     budgeted = sweep(low_rank, objective, grid, rule, stationary=stationary, device=device)
-    return Plans(budgeted, neutral, objective.bounds(data)[0])
+    return Plans(budgeted, neutral, objective.bounds(data.rewards, data.terminated)[0])
 
 
 def budget_grid(

@@ -16,9 +16,9 @@ from lowtail.evaluation.fold import Fold
 from lowtail.evaluation.replay import Replay
 from lowtail.planning.policy import Member
 from lowtail.stages.baselines import ABLATIONS, FOLDER, PEERS
-from lowtail.stages.context import Context
+from lowtail.stages.context import Context, Share
 from lowtail.stages.plan import aim_of, in_user_sign
-from lowtail.store.dataset import read_compared_actions
+from lowtail.store.dataset import read_compared_part
 from lowtail.store.members import UNPENALISED, read_plans
 from lowtail.store.records import LOGGED, PRIMARY
 
@@ -27,7 +27,7 @@ from lowtail.store.records import LOGGED, PRIMARY
 class Candidate:
     """A policy, as each member's fold replays it."""
 
-    replay: Callable[[int, Fold], Replay]
+    replay: Callable[[Share, Fold], Replay]
     source: str
     every_fold: bool = True  # otherwise it learned from all folds but the first
     refitted: bool = False  # what ships is the average of the policies that are judged
@@ -44,9 +44,7 @@ def candidates(context: Context, *, columns: bool = True) -> dict[str, Candidate
         (function.__name__, _function(context, function)) for function in context.settings.policy
     ]
     if columns:
-        own += [
-            (k, _column(context, v)) for k, v in read_compared_actions(context.run.path).items()
-        ]
+        own += [(k, _column(context, k)) for k in read_compared_part(context.run.path, 0)]
     for name, candidate in own:
         if name in (*found, LOGGED, *PEERS, *ABLATIONS):
             raise InputError(f"Two policies are named {name}. Rename your function or column.")
@@ -66,9 +64,9 @@ def our_policy(context: Context, name: str) -> tuple[list[Member], dict[str, Any
 def _ours(context: Context, name: str) -> Candidate:
     sign, (members, settings) = context.schema.sign, our_policy(context, name)
 
-    def for_fold(index: int, fold: Fold) -> Replay:
-        aim = aim_of([members[index].plans], settings, sign)
-        return replay.of_member(members[index], aim.threshold, fold.data)
+    def for_fold(share: Share, fold: Fold) -> Replay:
+        aim = aim_of([members[share.member].plans], settings, sign)
+        return replay.of_member(members[share.member], aim.threshold, fold.data)
 
     aim = aim_of([member.plans for member in members], settings, sign)
     return Candidate(for_fold, "lowtail", refitted=True, details=in_user_sign(aim, sign))
@@ -82,7 +80,7 @@ def _peer(context: Context, name: str) -> Candidate:
     def decide(states: Array, allowed: Array, step: int, earned: Array) -> Array:
         return baseline.act(states, np.full(len(states), step), allowed)
 
-    def for_fold(index: int, fold: Fold) -> Replay:
+    def for_fold(share: Share, fold: Fold) -> Replay:
         return replay.of_function(decide, fold.model, fold.data, budgeted=False)
 
     return Candidate(for_fold, "d3rlpy", every_fold=False)
@@ -93,9 +91,16 @@ def _function(context: Context, function: Callable[..., Any]) -> Candidate:
     return Candidate(lambda _, fold: replay.of_function(decide, fold.model, fold.data), "function")
 
 
-def _column(context: Context, actions: Array) -> Candidate:
-    def for_fold(index: int, fold: Fold) -> Replay:
-        rows = fold.model.locate(context.data)
-        return replay.of_column(actions, fold.model, rows, context.held_out[index])
+def _column(context: Context, name: str) -> Candidate:
+    def actions(part: int) -> Array:
+        return read_compared_part(context.run.path, part)[name]
+
+    def for_fold(share: Share, fold: Fold) -> Replay:
+        unseen = [
+            actions(part)[context.folds[context.logs[part].groups] == share.member]
+            for part in share.parts
+        ]
+        rows = fold.model.locate(context.logs.first)
+        return replay.of_column(actions(0), fold.model, rows, np.concatenate(unseen))
 
     return Candidate(for_fold, "column")

@@ -29,26 +29,27 @@ def params(context: Context) -> dict[str, Any]:
 
 
 def work(context: Context, folder: Path) -> StageResult:
-    member, schema, data = context.members[0], context.schema, context.data
+    member, schema = context.members[0], context.schema
     aim = aim_of([member.plans], context.run.records["plan"].params, schema.sign)
     policy = partial(member.plan_for(aim.threshold).anchor_actions, aim.threshold)
     visits = Flow(member.model.low_rank, context.objective, context.grid(0), policy).visits
     number = context.span.condition_number(visits)
-    found = regions(member.model, context.located, data.categories, visits)
+    found = regions(member.model, context.located, context.logs, visits)
     places = [_describe(region, schema) for region in found]
     planned = np.sum([region.planned for region in found], 0)
     logged = np.sum([region.logged for region in found], 0)
+    total = int(logged.sum())
     metrics: dict[str, Any] = {
         "relative_condition_number": number,
         "rank": context.span.rank,
         "smallest_logging_probability": smallest_probability(member.model, visits),
-        "tail_episodes": context.tau * len(data.first_rows),
+        "tail_episodes": context.tau * context.totals.episodes,
     }
     actions = [
-        {"action": name, "rows": rows, "logged_share": rows / len(data), "policy_share": share}
+        {"action": name, "rows": rows, "logged_share": rows / total, "policy_share": share}
         for name, rows, share in zip(schema.action_names, logged, planned, strict=True)
     ]
-    thin = _thin(found, schema, len(data))
+    thin = _thin(found, schema, total)
     details = {"spectrum": context.span.spectrum, "actions": actions, "regions": places}
     return StageResult(
         metrics=metrics,

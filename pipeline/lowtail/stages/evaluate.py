@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import uuid
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lowtail.core.totals import Totals
 from lowtail.core.transitions import Transitions
 from lowtail.evaluation import replay
 from lowtail.evaluation.assess import Assessment, headline, misfit_of, observed, pooled
 from lowtail.evaluation.figures import Figure
-from lowtail.evaluation.fold import Judged
+from lowtail.evaluation.fold import Fold, Judged
 from lowtail.evaluation.verdict import Evidence, Verdict, levels, recommend, verdict
 from lowtail.stages.candidates import Candidate, candidates
-from lowtail.stages.context import Context
+from lowtail.stages.context import Context, Share
 from lowtail.stages.figures import (
     describe_coverage,
     describe_distribution,
     describe_interval,
     describe_return,
 )
-from lowtail.stages.workers import in_parallel
+from lowtail.store.dataset import group_count
 from lowtail.store.files import write_json
 from lowtail.store.records import DISTRIBUTIONS, LOGGED, PRIMARY, StageResult
 
@@ -43,7 +45,7 @@ def params(context: Context) -> dict[str, Any]:
 
 
 def work(context: Context, folder: Path) -> StageResult:
-    if not context.held_out[0].any():
+    if context.folds.max() < 0:
         unknown = dict.fromkeys(("estimate", "low", "high"))
         entry = dict.fromkeys(("cvar", "mean", "var", "cvar_difference"), unknown)
         policies = {PRIMARY: entry | {"verdict": "cannot tell", "reason": UNSPLIT}}
@@ -57,20 +59,16 @@ def judge(
     context: Context, later: Transitions | None = None
 ) -> tuple[StageResult, dict[str, list[float]]]:
     """Judge each member on its held-out fold, or every member on `later` logs."""
-    named, data, tau = (
-        candidates(context, columns=later is None),
-        later or context.data,
-        context.tau,
-    )
-    practice = Candidate(lambda _, fold: replay.of_logging_policy(fold.model), "logs")
-    judged, deterministic = _by_fold(context, named | {LOGGED: practice}, later)
-    bounds, seen = context.objective.bounds(data), observed(data, context.objective, tau)
+    tau, totals = context.tau, Totals.of([later], context.objective) if later else context.totals
+    jury = _Jury(context, later, totals.group_count)
+    named, (judged, deterministic) = jury.named, jury.by_fold()
+    bounds, seen = totals.bounds, observed(totals, tau)
     modelled = pooled(judged[LOGGED], tau)
     misfit = misfit_of(modelled, seen)
     evidence = Evidence(
         practice=seen or headline(judged[LOGGED], tau, modelled, misfit, bounds, False),
         tau=tau,
-        episodes=len(np.unique(data.groups)),
+        episodes=totals.group_count if later else group_count(context.run.path),
         bounds=bounds,
         resolution=context.members[0].plans.budgeted.grid.step,
         deterministic=deterministic,
@@ -86,7 +84,7 @@ def judge(
     policies = {LOGGED: table.practice()}
     for name, candidate in named.items():
         policies[name] = table.entry(name, candidate, found[name], verdicts[name])
-    checks = _checks(evidence, modelled, data, context.schema.sign)
+    checks = _checks(evidence, modelled, later or context.logs.first, context.schema.sign)
     recommended = recommend(verdicts, PRIMARY, LOGGED)
     result = StageResult(
         metrics={f"self_check_{k}_error": v["error"] for k, v in checks["self_check"].items()},
@@ -98,22 +96,45 @@ def judge(
     return result, {k: describe_distribution(v, context.schema.sign) for k, v in everything.items()}
 
 
-def _by_fold(
-    context: Context, named: dict[str, Candidate], later: Transitions | None
-) -> tuple[dict[str, list[Judged]], bool]:
-    """Each policy's figures by fold, and whether most folds find current practice deterministic."""
+@dataclass
+class _Jury:
+    """Judges every policy, and current practice, on one share of held-out rows at a time."""
 
-    def one(index: int) -> tuple[dict[str, Judged], bool]:
-        fold = context.fold(index, later)
-        due = {name: each for name, each in named.items() if each.every_fold or not index}
-        judged = {
-            name: fold.judge(each.replay(index, fold), context.tau) for name, each in due.items()
-        }
-        return judged, fold.deterministic
+    context: Context
+    later: Transitions | None
+    groups: int
 
-    folds = in_parallel(one, range(len(context.members)), context.progress)
-    judged = {name: [fold[name] for fold, _ in folds if name in fold] for name in named}
-    return judged, 2 * sum(vote for _, vote in folds) > len(folds)
+    @cached_property
+    def named(self) -> dict[str, Candidate]:
+        return candidates(self.context, columns=self.later is None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another machine loads the policies for itself."""
+        return {key: value for key, value in vars(self).items() if key != "named"}
+
+    def by_fold(self) -> tuple[dict[str, list[Judged]], bool]:
+        """Each policy's figures by fold, and whether most folds find practice deterministic."""
+        members = len(self.context.models)
+        shares = self.context.shares[: members if self.later else None]
+        found, votes = {name: dict[int, Judged]() for name in (*self.named, LOGGED)}, 0
+        for share, (judged, vote) in zip(shares, self.context.each(self._one, shares), strict=True):
+            votes += vote
+            for name, more in judged.items():
+                so_far = found[name].get(share.member)
+                found[name][share.member] = more if so_far is None else so_far + more
+        return {name: list(folds.values()) for name, folds in found.items()}, 2 * votes > members
+
+    def _one(self, share: Share) -> tuple[dict[str, Judged], bool]:
+        context, member, judged = self.context, share.member, {}
+        data, grid = self.later or context.held_out(share), context.grid(member)
+        fold = Fold(context.models[member], data, context.objective, grid, self.groups)
+        practice = Candidate(lambda _, fold: replay.of_logging_policy(fold.model), "logs")
+        for name, each in (self.named | {LOGGED: practice}).items():
+            if len(data) and (each.every_fold or not member):
+                asked = each.replay(share, fold)
+                asked = replace(asked, at_rows=None) if share.parts.start else asked
+                judged[name] = fold.judge(asked, context.tau)
+        return judged, not share.parts.start and fold.deterministic
 
 
 @dataclass(frozen=True)

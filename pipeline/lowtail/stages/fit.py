@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,9 +13,10 @@ import numpy as np
 from lowtail.config.settings import FitSettings
 from lowtail.core.schema import Schema
 from lowtail.errors import InputError
-from lowtail.model.fit import Fit, Recipe, fit
+from lowtail.model.fit import Fit, Recipe, fit, sums_of
+from lowtail.model.fitted import FittedModel
+from lowtail.model.sums import Draft, Sums
 from lowtail.stages.context import Context
-from lowtail.stages.workers import in_parallel
 from lowtail.store.members import MODEL, write_members
 from lowtail.store.records import StageResult
 
@@ -27,14 +29,15 @@ def params(context: Context) -> dict[str, Any]:
     """A supplied φ is known by its values on logged states."""
     values = context.settings.of(FitSettings)
     if context.supplied is not None:
-        features = context.supplied(context.data.states[:: 1 + len(context.data) // 2000])
+        states = context.logs.first.states
+        features = context.supplied(states[:: 1 + len(states) // 2000])
         values["phi"] = hashlib.sha256(features.tobytes()).hexdigest()[:16]
     return values
 
 
 def work(context: Context, folder: Path) -> StageResult:
-    settings, data = context.settings, context.data
-    if 0 < (size := np.abs(data.rewards).max()) < 1 / REWARD_RANGE or size > REWARD_RANGE:
+    settings = context.settings
+    if 0 < (size := context.totals.largest) < 1 / REWARD_RANGE or size > REWARD_RANGE:
         raise InputError(
             f"The largest {context.schema.sense} has a size of {size:.3g}, and it must lie between "
             f"{1 / REWARD_RANGE:g} and {REWARD_RANGE:g}. Change its unit, with an expression for "
@@ -48,16 +51,15 @@ def work(context: Context, folder: Path) -> StageResult:
         context.supplied,
         context.device,
     )
-    held_out = context.split(settings.seed)
+    context.folds = context.split(settings.seed)
 
-    def fit_member(index: int) -> Fit:
-        rng = np.random.default_rng([settings.seed, index])
-        return fit(data.take(~held_out[index]), recipe, rng)
+    def fit_member(member: int) -> Fit:
+        return fit(context.training(member), recipe, np.random.default_rng([settings.seed, member]))
 
-    fits = in_parallel(fit_member, range(len(held_out)), context.progress)
-    context.models = [each.model for each in fits]
+    fits = list(context.each(fit_member, range(max(context.folds.max() + 1, 1))))
+    context.models = _counted(context, fits)
     write_members(folder / MODEL, context.models)
-    members = [_describe(each, context.schema) for each in fits]
+    members = list(map(partial(_describe, context.schema), context.models, fits))
     return StageResult(
         metrics={
             "log_likelihood_gain": -fmean(each.losses[-1] for each in fits),
@@ -69,8 +71,23 @@ def work(context: Context, folder: Path) -> StageResult:
     )
 
 
-def _describe(fitted: Fit, schema: Schema) -> dict[str, Any]:
-    model, best = fitted.model, dict[str, dict[int, float]]()
+def _counted(context: Context, fits: list[Fit]) -> list[FittedModel]:
+    """Each member's model, with the sums of every later part added to those of the first."""
+    drafts, totals = [each.draft for each in fits], [each.sums for each in fits]
+
+    def count(index: int) -> dict[int, Sums]:
+        part = context.logs[index]
+        seen = {member: context.folds[part.groups] != member for member in range(len(drafts))}
+        return {m: sums_of(drafts[m], part.take(rows)) for m, rows in seen.items() if rows.any()}
+
+    for found in context.each(count, range(1, context.logs.count)):
+        for member, sums in found.items():
+            totals[member] += sums
+    return list(map(Draft.finish, drafts, totals))
+
+
+def _describe(schema: Schema, model: FittedModel, fitted: Fit) -> dict[str, Any]:
+    best = dict[str, dict[int, float]]()
     for hypothesis, error in reversed(fitted.errors):
         best.setdefault(hypothesis.family, {})[hypothesis.cell_count * hypothesis.counted] = error
     columns = model.feature_map.representation.inputs.columns

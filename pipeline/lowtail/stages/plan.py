@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from lowtail.planning.policy import Member
 from lowtail.planning.threshold import Aim, Curves, Plans
 from lowtail.stages.context import Context
 from lowtail.stages.figures import describe_return
-from lowtail.stages.workers import in_parallel
 from lowtail.store.members import PLAN, write_members
 from lowtail.store.records import LOGGED, PRIMARY, StageResult
 
@@ -30,17 +30,18 @@ def params(context: Context) -> dict[str, Any]:
 
 def solve(context: Context, settings: PlanSettings) -> list[Plans]:
     """Every member's plans."""
-    rule, models = Rule(alpha=settings.alpha, tie=TIE), context.models
+    rule = Rule(alpha=settings.alpha, tie=TIE)
 
     def plan(index: int) -> Plans:
         return plan_model(
-            *(models[index], context.training(index), context.objective, rule),
+            *(context.models[index], context.training(index).first, context.objective, rule),
             size=settings.budgets,
             by_range=settings.penalty == "range",
             device=context.device,
         )
 
-    return in_parallel(plan, range(len(models)), context.progress)
+    floor = context.totals.bounds[0]
+    return [replace(each, floor=floor) for each in context.each(plan, range(len(context.models)))]
 
 
 def aim_of(
@@ -64,9 +65,8 @@ def work(context: Context, folder: Path) -> StageResult:
     context.members = list(map(Member, context.models, plans))
     write_members(folder / PLAN, plans)
     policies = {}
-    if (practice := observed(context.data, context.objective, settings.tau)) is not None:
-        bounds = context.objective.bounds(context.data)
-        policies[LOGGED] = describe_return(practice, settings.tau, bounds, sign)
+    if (practice := observed(context.totals, settings.tau)) is not None:
+        policies[LOGGED] = describe_return(practice, settings.tau, context.totals.bounds, sign)
     policies[PRIMARY] = in_user_sign(aim, sign)
     levels = sorted({*FRONTIER, settings.tau})
     frontier = [{"tau": tau} | in_user_sign(curves.search(tau), sign) for tau in levels]

@@ -21,7 +21,7 @@ from lowtail.stages.baselines import FOLDER, PEERS
 from lowtail.stages.candidates import our_policy
 from lowtail.stages.context import Context
 from lowtail.stages.plan import aim_of
-from lowtail.stages.workers import in_parallel, one_core_each
+from lowtail.stages.workers import in_threads, one_core_each
 from lowtail.store.records import LOGGED, PRIMARY
 from lowtail.store.run_reader import RunReader
 
@@ -43,13 +43,8 @@ class Served:
             if len(states) <= ROWS_A_JOB:
                 return self.choose(states, steps, earned, allowed)
             jobs = np.array_split(np.lexsort((*states.T[:2], steps)), 1 + len(states) // ROWS_A_JOB)
-            parts = in_parallel(
-                lambda rows: astuple(
-                    self.choose(states[rows], steps[rows], earned[rows], allowed[rows])
-                ),
-                jobs,
-                lambda done, total: None,
-            )
+            asked = ((states[rows], steps[rows], earned[rows], allowed[rows]) for rows in jobs)
+            parts = list(in_threads(lambda job: astuple(self.choose(*job)), asked))
         order = np.argsort(np.concatenate(jobs))
         return Choices(*(np.concatenate(column)[order] for column in zip(*parts, strict=True)))
 

@@ -29,17 +29,11 @@ def one_core_each() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def in_parallel(
-    work: Callable[[Job], Done], jobs: Iterable[Job], progress: Callable[[int, int], None]
-) -> list[Done]:
-    """`work` for each job, in order. `progress` hears how many are done, and of how many."""
+def in_threads(work: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
+    """`work` for each job, in order. A result that has been taken is not kept."""
     pool = ThreadPoolExecutor(min(MOST_WORKERS, os.cpu_count() or 1), initializer=_one_core)
     try:
-        futures, results = [pool.submit(work, job) for job in jobs], list[Done]()
-        for future in futures:
-            progress(len(results), len(futures))
-            results.append(future.result())
-        return results
+        yield from pool.map(work, jobs)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
