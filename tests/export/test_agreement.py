@@ -78,6 +78,17 @@ def wide():
     return pl.DataFrame(ids | {"obs": x, "action": action, "reward": reward}), {}
 
 
+def nearly_equal():
+    """Values that differ in their last digit, as doubles and as floats."""
+    ids, rng, n = episodes(300, 2)
+    rare = rng.choice([0.3, 0.1 + 0.2, 1, 500], n, p=[0.4, 0.4, 0.17, 0.03])
+    even, action = rng.choice([0, 1, 2, 2 + 3e-7], n), rng.integers(2, size=n)
+    reward = action * (even - 1) + 3 * (rare > 0.3) + rng.normal(size=n)
+    return pl.DataFrame(
+        ids | {"obs_0": rare, "obs_1": even, "action": action, "reward": reward}
+    ), {}
+
+
 def no_choice():
     return worlds.log(worlds.GAMBLE, 100, 3, practice=[[1, 0], [1, 0]]), {}
 
@@ -221,6 +232,10 @@ def test_many_numbers_travel_as_one_matrix(fitted):
         "allowed",
     ]
     assert set(compare(served, data).actions) == {False, True}
+
+
+def test_values_that_are_nearly_equal_stay_apart(fitted):
+    compare(*fitted(nearly_equal, "smooth"))
 
 
 def test_a_single_action_has_no_runner_up(fitted):

@@ -179,6 +179,26 @@ def test_a_verdict_holds_only_for_the_policy_that_was_judged(onnx_only):
         assert list(metadata["inputs"]) == ["state.shortfall"]
 
 
+def test_the_model_takes_dates_flags_and_codes_and_gives_joint_labels(shipped, monkeypatch):
+    import mlflow.pyfunc
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{shipped[0].parent}/mlflow.db")
+    rng, n = np.random.default_rng(0), 1500
+    days, flag, code, dose, rush = (rng.integers(k, size=n) for k in (300, 2, 3, 2, 2))
+    state = {"day": np.datetime64("2030-01-01") + days, "flag": flag > 0, "code": code}
+    reward = (dose == (days > 150)) + 2.0 * (rush == (flag ^ (code == 1))) + rng.random(n)
+    logs = {"episode": np.arange(n), "dose": 5 * dose, "rush": rush > 0, "reward": reward}
+    api.ingest(pl.DataFrame(state | logs), "run", action="dose,rush", categorical="code", **QUICK)
+    api.fit("run")
+    api.plan("run")
+    rows = pl.DataFrame(state).with_columns(step=0, reward_so_far=0.0)
+    live = lowtail.load_policy("run").act(rows)
+    model = mlflow.pyfunc.load_model(export("run").path)
+    served = model.predict(rows.to_pandas().astype({"code": object}))
+    assert served[["action.dose", "action.rush"]].to_numpy().tolist() == live.tolist()
+    assert len(set(map(tuple, live))) == 4
+
+
 def test_a_dead_store_costs_no_file(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hush@127.0.0.1:{servers.free_port()}")
     done = export(STORED, "out")

@@ -17,6 +17,7 @@ from mlflow.pyfunc import PythonModel
 
 SPACES = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff"
 MICROSECONDS_A_DAY = 86_400e6
+PAIRS_A_CHUNK = 4096  # of a row and an action
 
 
 class ExportedPolicy(PythonModel):
@@ -34,16 +35,22 @@ class ExportedPolicy(PythonModel):
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """Unannotated, since MLflow would take annotations for the signature."""
+        if model_input.empty:
+            raise _refusal("The request has no rows.")
+        size = max(1, PAIRS_A_CHUNK // len(self._actions))
+        starts = range(0, len(model_input), size)
+        return pd.concat(self._decide(model_input.iloc[i : i + size]) for i in starts)
+
+    def _decide(self, rows: pd.DataFrame) -> pd.DataFrame:
+        request = self._request(rows)
         try:
-            results = self._session.run(list(self._outputs), self._request(model_input))
-        except MlflowException:
-            raise
+            results = self._session.run(list(self._outputs), request)
         except Exception as error:  # the graph's refusals are the names of its nodes
             named = str(error).partition("Name:'")[2].partition("' Status")[0]
             raise _refusal(named or str(error)) from None
         columns = zip(self._outputs.items(), results, strict=True)
         plain = {name: _plain(values, kind) for (name, kind), values in columns}
-        return pd.DataFrame(plain, model_input.index, dtype=object)
+        return pd.DataFrame(plain, rows.index, dtype=object)
 
     def _request(self, rows: pd.DataFrame) -> dict[str, np.ndarray]:
         request = {

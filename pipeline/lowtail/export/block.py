@@ -20,8 +20,8 @@ def table_size(members: Sequence[Tables]) -> int:
 
 def action_values(
     request: Request, sight: Sight, positions: Value, members: Sequence[Tables]
-) -> list[Value]:
-    """The shortfall and the leftover, each [n, A] and summed over the members."""
+) -> tuple[Value, Value]:
+    """The scores [n, A], and a table that starts with the shortfalls: sums over the members."""
     actions, shapes = members[0].shape[2], [each.shape for each in members]
     table = np.zeros((table_size(members) // (2 * actions) + 1, 2, actions), np.float32)
     filled = 0  # the row past the end is the neighbour of the last, and never has any weight
@@ -37,4 +37,5 @@ def action_values(
     corners = (cells + below.cast(np.int64) + starts).pick(table)
     shares = ((positions - below) * [-1, 1] + [1, 0]).reshape(0, 1, 2 * len(members))
     total = shares @ corners.reshape(0, 2 * len(members), 2 * actions)
-    return total.reshape(0, 2 * actions).split(actions, actions)
+    total = total.reshape(0, 2 * actions)
+    return total @ np.kron([[1], [members[0].plan.rule.tie]], np.eye(actions)), total

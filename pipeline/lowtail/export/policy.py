@@ -45,11 +45,11 @@ def build(ensemble: Ensemble, schema: Schema, facts: dict[str, Any]) -> ModelPro
     request = read_request(graph, schema, ports, plan.objective.horizon)
     sight = see(request, [phi.representation for phi in maps], plan.objective.horizon)
     budgets = budgets_of(request, members, schema.sign)
-    shortfalls, leftovers = family.action_values(request, sight, budgets.positions, members)
+    scores, shortfalls = family.action_values(request, sight, budgets.positions, members)
     usable, practice = usable_actions(sight, maps)
 
     fallback = graph.lift(2 * len(maps) * USABLE, np.float32).op("Div", practice)
-    keys = usable.where(shortfalls + leftovers * plan.rule.tie, fallback)
+    keys = usable.where(scores, fallback)
     keys = graph.if_given(request.allowed, partial(_masked, keys), keys)
     best, second, supported = _ranked(keys, len(schema.combinations))
     _name_actions(best, second, schema, suffixes)

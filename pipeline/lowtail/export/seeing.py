@@ -18,8 +18,8 @@ from lowtail.model.representation import Representation, with_clock
 
 FAR = 1e12
 """A squared distance that no inputs reach."""
-EARLIER_WINS = 1e-12
-"""Added for each place in a list of centres, so that rounding never settles a tie."""
+STEEP_RAMP = 1e3
+"""A ramp steeper than this would lose digits as one product."""
 
 
 @dataclass(frozen=True)
@@ -68,24 +68,28 @@ def _on_inputs(weights: Array, width: int) -> Array:
 
 def _first_layer(inputs: Value, members: Sequence[Representation], width: int) -> Value:
     """Before its activation, and with the clock in the middle of an episode."""
-    ramps, weights = zip(*(_unclocked(each, width) for each in members), strict=True)
-    if any(each.shape[1] for each in ramps):
-        inputs = inputs.concat((inputs @ stacked(ramps)).op("Clip", -0.5, 0.5))
-    return inputs @ stacked(weights)
+    parts = zip(*(_unclocked(each, width) for each in members), strict=True)
+    sources, middles, slopes, weights = map(stacked, parts)
+    if not slopes.size:
+        return inputs @ weights
+    if slopes.max() > STEEP_RAMP:
+        ramps = (inputs @ sources - middles) * slopes
+    else:
+        sources[:, [ONE]] = -middles
+        ramps = inputs @ (sources * slopes)
+    return inputs.concat(ramps.op("Clip", -0.5, 0.5)) @ weights
 
 
-def _unclocked(member: Representation, width: int) -> tuple[Array, Array]:
-    """A layer that gives the state's ramps, and the first layer on the inputs and those ramps."""
+def _unclocked(member: Representation, width: int) -> tuple[Array, Array, Array, Array]:
+    """The state's ramps' sources [Z, R], middles and slopes [1, R]; and the first layer."""
     ramps, count = member.network.ramps, member.landmarks.shape[1]
     weights, own = layer(member.network, "state1"), (ramps.source < count).numpy()
     source, slope, middle = (each.numpy() for each in (ramps.source, ramps.slope, ramps.middle))
-    reading = np.zeros((width, own.sum()))
-    reading[source[own], np.arange(own.sum())] = slope[own]
-    reading[ONE] = -(slope * middle.astype(float))[own]
     on_ramps = weights[len(weights) - 1 - len(own) : -1]
     bias = weights[-1] + np.clip(-slope * middle, -0.5, 0.5)[~own] @ on_ramps[~own]
     direct = _on_inputs(passing_one(np.vstack([weights[:count], bias])), width)
-    return reading, np.vstack([direct, np.pad(on_ramps[own], ((0, 0), (0, 1)))])
+    first = np.vstack([direct, np.pad(on_ramps[own], ((0, 0), (0, 1)))])
+    return np.arange(width)[:, None] == source[own], middle[None, own], slope[None, own], first
 
 
 def _clock(member: Representation, steps: int) -> Array:
@@ -119,7 +123,6 @@ def _clusters(inputs: Value, hidden: Value, members: Sequence[Representation], w
         for weights, each in zip(layers, members, strict=True):
             if each.exact:
                 weights[:] = _on_inputs(_padded(_distances(each.centres), max(sizes)), width)
-                weights[ONE] += EARLIER_WINS * np.arange(max(sizes))
         parts.append(inputs.cast(np.float64) @ layers)
     if not all(each.exact for each in members):
         embeddings, distances = zip(*(_embedded(each, max(sizes)) for each in members), strict=True)

@@ -18,7 +18,7 @@ from lowtail.export.graph import Value
 from lowtail.export.request import Request
 from lowtail.export.seeing import Sight
 from lowtail.export.tables import Tables
-from lowtail.planning.backup import WIDEST
+from lowtail.planning.backup import WIDEST, Rule
 
 
 class _Stored(NamedTuple):
@@ -39,8 +39,8 @@ def table_size(members: Sequence[Tables]) -> int:
 
 def action_values(
     request: Request, sight: Sight, positions: Value, members: Sequence[Tables]
-) -> list[Value]:
-    """The shortfall and the leftover, each [n, A] and summed over the members."""
+) -> tuple[Value, Value]:
+    """The scores and the shortfalls, each [n, A] and summed over the members."""
     stored, maps = _tabulate(members), [each.phi for each in members]
     _, cells, (actions, *_), sizes = np.transpose([each.shape for each in members])
     spacing = np.array([each.grids[0].step for each in members])
@@ -69,7 +69,7 @@ def action_values(
     if shifted:
         excess = (exact - inside) * spacing[:, None, None]
         terms += [excess, excess.op("Relu")]
-    return _summed(terms, members[0].plan.rule.neutral)
+    return _summed(terms, members[0].plan.rule)
 
 
 def _blended(
@@ -110,13 +110,13 @@ def _penalties(moments: Value, shares: Value, width: Value, members: Sequence[Ta
     return size * (square - shortfall * shortfall).op("Abs").op("Sqrt").reshape(0, 0, 0, 2)
 
 
-def _summed(terms: list[Value], neutral: bool) -> list[Value]:
+def _summed(terms: list[Value], rule: Rule) -> tuple[Value, Value]:
     """From the three moments, the two penalties, and any excess budget with its positive part."""
     shortfall, leftover = [1, 0, 0, 1, 1], [0, 1, 0, 0, 0]
     if len(terms) > 2:
-        shortfall, leftover = [*shortfall, neutral, not neutral], [*leftover, 1, 0]
+        shortfall, leftover = [*shortfall, rule.neutral, not rule.neutral], [*leftover, 1, 0]
     total = terms[0].concat(*terms[1:]).reduce("Sum", 1, keep=False)
-    return [total @ shortfall, total @ leftover]
+    return total @ np.add(shortfall, np.multiply(rule.tie, leftover)), total @ shortfall
 
 
 def _tabulate(members: Sequence[Tables]) -> _Stored:
