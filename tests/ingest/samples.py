@@ -2,15 +2,55 @@
 
 from __future__ import annotations
 
+from unittest import mock
+
 import numpy as np
 import polars as pl
 
 from lowtail.config.ingest import IngestSettings
-from lowtail.ingest import Dataset, read_logs
+from lowtail.errors import InputError
+from lowtail.ingest import Dataset, buckets, read_logs
+from lowtail.ingest.sources import read_table
 
 
 def read(source: object, **settings: object) -> Dataset:
-    return read_logs(source, IngestSettings(**settings))
+    """The dataset in one part. In several, the logs must give the same one, or the same error."""
+    given = IngestSettings(**settings)
+    try:
+        rows = len(read_table(source, given))
+    except InputError:
+        rows = 1
+    whole, split = (outcome(source, given, size) for size in (buckets.PART_ROWS, 1 + rows // 4))
+    assert_alike(whole, split)
+    if isinstance(whole, InputError):
+        raise whole
+    return whole
+
+
+def outcome(source: object, settings: IngestSettings, part_rows: int) -> Dataset | InputError:
+    with mock.patch.object(buckets, "PART_ROWS", part_rows):
+        try:
+            return read_logs(source, settings)
+        except InputError as error:
+            return error
+
+
+def assert_alike(whole: Dataset | InputError, split: Dataset | InputError) -> None:
+    """Parts change only the order of the episodes, and so the numbers of rows that stand alone."""
+    if isinstance(whole, InputError) or isinstance(split, InputError):
+        assert str(split) == str(whole)
+        return
+    assert (split.schema, split.objective) == (whole.schema, whole.objective)
+    assert (split.summary, split.groups) == (whole.summary, whole.groups)
+    table, notes, expected = split.table.drop("group_index", strict=False), split.notes, whole.notes
+    if whole.loose or "each row is an episode" in said(whole):
+        assert table["episode"].to_list() == list(range(table.height))
+        table = table.sort(table.columns[2:]).with_columns(whole.table["episode"])
+        example = ("Episode 0 ", "  step 0")
+        notes, expected = ([n for n in ns if not n.startswith(example)] for ns in (notes, expected))
+    assert notes == expected
+    assert table.schema == whole.table.schema
+    assert table.sort("episode", "step").equals(whole.table)
 
 
 def said(dataset: Dataset) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lowtail.ingest.dataset import Dataset as Dataset
     from lowtail.ingest.digest import source_digest as source_digest
+    from lowtail.ingest.logs import ingest_logs as ingest_logs
     from lowtail.ingest.logs import read_later_logs as read_later_logs
     from lowtail.ingest.logs import read_logs as read_logs
     from lowtail.ingest.rows import Rows as Rows
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Dataset": "dataset",
     "Rows": "rows",
+    "ingest_logs": "logs",
     "read_later_logs": "logs",
     "read_logs": "logs",
     "read_rows": "rows",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import polars as pl
 
 from lowtail.core.objective import Objective
 from lowtail.core.schema import Feature, Schema
+from lowtail.core.transitions import Array
 from lowtail.ingest.actions import near_twins
 from lowtail.ingest.dataset import STATE, state_matrix
 from lowtail.ingest.names import counted, listed, words
@@ -17,6 +20,7 @@ from lowtail.ingest.table import Table
 
 SHOWN_STEPS = 3
 SHOWN_FEATURES = 6
+_MOST_VALUES = 50  # of a column that is named like an id
 _CHOSEN = {
     "named": "State",
     "recognised": "State, recognised by name",
@@ -24,31 +28,60 @@ _CHOSEN = {
 }
 
 
+@dataclass(frozen=True)
+class Tally:
+    """What one part adds to the account."""
+
+    counts: Counter[str]
+    actions: Array  # [A], the rows of each
+    empty: Counter[str]  # cells, by feature
+    longest: int
+    first_episode: Any
+    id_values: dict[str, set[Any]]  # some values of each feature that is named like an id
+
+
+def tally(frame: pl.DataFrame, schema: Schema, objective: Objective) -> Tally:
+    short = frame["truncated"] & (frame["step"] + 1 < objective.steps)
+    counts = {name: int(frame[name].sum()) for name in ("terminated", "truncated", "has_next")}
+    states = {f.name: frame[STATE + f.name] for f in schema.present_features}
+    return Tally(
+        counts=Counter(counts | {"rows": frame.height, "incomplete": int(short.sum())}),
+        actions=np.bincount(frame["action_index"], minlength=len(schema.combinations)),
+        empty=Counter({name: cells.null_count() for name, cells in states.items()}),
+        longest=int(frame["step"].to_numpy().max()) + 1,
+        first_episode=frame["episode"].to_physical()[0],
+        id_values={
+            name: set(cells.unique().head(_MOST_VALUES + 1))
+            for name, cells in states.items()
+            if "id" in words(name)
+        },
+    )
+
+
 def summarise(
-    table: Table, frame: pl.DataFrame, schema: Schema, objective: Objective, loose: bool
+    table: Table, roles: Roles, tallies: list[Tally], schema: Schema, loose: bool
 ) -> dict[str, Any]:
     """The `data` part of a run's summary. It is strict JSON."""
-    terminated, cut_off = int(frame["terminated"].sum()), int(frame["truncated"].sum())
-    short = frame["truncated"] & (frame["step"] + 1 < objective.steps)
-    empty = {f.name: frame[STATE + f.name].null_count() for f in schema.present_features}
+    counts = sum((each.counts for each in tallies), Counter[str]())
+    empty = sum((each.empty for each in tallies), Counter[str]())
     labels = schema.action_labels
     return {
-        "rows": frame.height,
-        "episodes": terminated + cut_off,
+        "rows": counts["rows"],
+        "episodes": counts["terminated"] + counts["truncated"],
         "actions": [list(label) if isinstance(label, tuple) else label for label in labels],
-        "action_counts": np.bincount(frame["action_index"], minlength=len(labels)).tolist(),
+        "action_counts": np.sum([each.actions for each in tallies], axis=0).tolist(),
         "action_edges": {name: list(edges) for name, edges in schema.action_edges.items()},
         "state_columns": list(schema.state_columns),
         "features": len(schema.features),
-        "longest_episode": int(frame["step"].to_numpy().max()) + 1,
-        "terminated": terminated,
-        "cut_off": cut_off,
-        "incomplete": int(short.sum()),
-        "rows_with_next_state": int(frame["has_next"].sum()),
+        "longest_episode": max(each.longest for each in tallies),
+        "terminated": counts["terminated"],
+        "cut_off": counts["truncated"],
+        "incomplete": counts["incomplete"],
+        "rows_with_next_state": counts["has_next"],
         "blank_rows": table.blank_rows,
-        "empty_cells": {name: count for name, count in empty.items() if count},
+        "empty_cells": {f.name: empty[f.name] for f in schema.present_features if empty[f.name]},
         "loose": loose,
-        "logged_propensities": "propensity" in frame.columns,
+        "logged_propensities": bool(roles.propensity),
     }
 
 
@@ -56,11 +89,12 @@ def explain(
     table: Table,
     roles: Roles,
     frame: pl.DataFrame,
+    tallies: list[Tally],
     schema: Schema,
     summary: dict[str, Any],
     remarks: list[str],
 ) -> list[str]:
-    """Each column's role, one parsed episode, an account of every row, and then any warnings."""
+    """Each column's role, the first episode of `frame`, an account of every row, then warnings."""
     files = f" ({len(table.files):,} files)" if len(table.files) > 1 else ""
     units = "" if summary["loose"] else f" in {counted(summary['episodes'], 'episode')}"
     notes = [
@@ -71,7 +105,7 @@ def explain(
         *_example(frame, schema),
         *_rows(summary),
         *remarks,
-        *_doubts(frame, schema, roles),
+        *_doubts(tallies, summary["rows"], schema, roles),
     ]
     return sorted(notes, key=lambda note: note.startswith("Warning"))
 
@@ -157,7 +191,7 @@ def _rows(summary: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _doubts(frame: pl.DataFrame, schema: Schema, roles: Roles) -> list[str]:
+def _doubts(tallies: list[Tally], rows: int, schema: Schema, roles: Roles) -> list[str]:
     notes = []
     if len(schema.combinations) == 1:
         notes.append("Warning: the logs hold only one action, so there is nothing to choose.")
@@ -167,10 +201,9 @@ def _doubts(frame: pl.DataFrame, schema: Schema, roles: Roles) -> list[str]:
             f"Warning: '{feature.name}' has both {one!r} and {other!r}, which count as different."
             for one, other in near_twins(labels)[:1]
         ]
-        named_id = roles.state_chosen != "named" and "id" in words(feature.name)
-        if len(labels) > max(20, frame.height / 2) or (
-            named_id and frame[STATE + feature.name].n_unique() > 50
-        ):
+        values = set().union(*(each.id_values.get(feature.name, ()) for each in tallies))
+        named_id = roles.state_chosen != "named" and len(values) > _MOST_VALUES
+        if named_id or len(labels) > max(20, rows / 2):
             notes.append(
                 f"Warning: '{feature.name}' is in the state, but looks like an id or a comment. "
                 "If it is, leave it out with --ignore, or name it with --group."

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,10 +13,21 @@ from lowtail.config.ingest import IngestSettings
 from lowtail.core.schema import ActionPart, Part, Schema
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
-from lowtail.ingest.cells import as_booleans, as_numbers, as_text, kind_of, narrow, try_numbers
+from lowtail.ingest.cells import (
+    as_booleans,
+    as_numbers,
+    as_text,
+    distinct,
+    how_many,
+    kind_of,
+    narrow,
+    narrow_column,
+    try_numbers,
+)
 from lowtail.ingest.features import label_indices
 from lowtail.ingest.limits import MAX_ACTIONS
 from lowtail.ingest.names import fold, listed, natural
+from lowtail.ingest.runs import Run, at_ranks, opened
 from lowtail.ingest.table import Table
 
 DISCRETE_INTEGERS = 128
@@ -29,17 +42,18 @@ _EMPTY = "{} is no action. Fill it in, or remove the episode; doing nothing need
 
 def action_values(table: Table, cells: pl.Series, as_labels: bool) -> pl.Series:
     """A logged action column as integers, floats, booleans or text, with no cell empty."""
-    kind = kind_of(cells)
+    kind = kind_of(table, cells)
     if kind == "number" and cells.dtype == pl.String:
         spelt = as_text(cells.unique()).str.to_lowercase()
-        if (spelt == "none").any() or (as_labels and try_numbers(spelt)[1].any()):
+        worded = (spelt == "none").any() or (as_labels and try_numbers(spelt)[1].any())
+        if table.peers.anywhere(("worded", cells.name), worded):
             kind = "text"
     if kind == "number":
         fix = f"Correct the cell; if these are labels, use --categorical '{cells.name}'."
-        values = narrow(cells if cells.dtype.is_integer() else as_numbers(table, cells, fix))
+        numbers = cells if cells.dtype.is_integer() else as_numbers(table, cells, fix)
+        values = narrow_column(table, numbers)
     else:
-        values = as_text(cells)
-        values = as_booleans(values)
+        values = as_booleans(table, as_text(cells))
     table.refuse(values.is_null(), cells, _EMPTY)
     if values.dtype == pl.String and not as_labels:
         _refuse_near_twins(table, values)
@@ -48,13 +62,19 @@ def action_values(table: Table, cells: pl.Series, as_labels: bool) -> pl.Series:
 
 def _refuse_near_twins(table: Table, values: pl.Series) -> None:
     counts = values.alias("label").value_counts().sort("count", "label", descending=True)
-    for usual, odd in near_twins(counts["label"][: MAX_ACTIONS + 1].to_list()):
+    own = Counter(dict(counts.head(MAX_ACTIONS + 1).rows()))
+    for usual, odd in table.peers.agree(("twins", values.name), own, _first_twins):
         table.refuse(
             values == odd,
             values,
             f"{{}} looks like another spelling of the action {usual!r}. Spell it one way, or "
             f"keep both with --categorical '{values.name}'.",
         )
+
+
+def _first_twins(shares: list[Counter[str]]) -> list[tuple[str, str]]:
+    counts = sum(shares, Counter[str]())
+    return near_twins(sorted(counts, key=lambda label: (counts[label], label), reverse=True))[:1]
 
 
 def near_twins(labels: Sequence[str]) -> list[tuple[str, str]]:
@@ -83,8 +103,8 @@ def learn_actions(
         )
     bins = settings.action_bins or DEFAULT_BINS[min(len(parts), len(DEFAULT_BINS)) - 1]
     learnt = tuple(
-        _binned(part, cells, bins, settings.action_edges)
-        if numeric and _needs_bins(cells, settings)
+        _binned(table, part, cells, bins, settings.action_edges)
+        if numeric and _needs_bins(table, cells, settings)
         else _discrete(table, part, cells)
         for part, cells, numeric in zip(parts, values, binnable, strict=True)
     )
@@ -92,45 +112,63 @@ def learn_actions(
     if len(learnt) == 1:
         _refuse_count(table, parts, sizes[0])
         return learnt, tuple((i,) for i in range(sizes[0]))
-    levels = pl.DataFrame([_levels(p, v) for p, v in zip(learnt, values, strict=True)]).unique()
-    _refuse_count(table, parts, levels.height)
-    return learnt, tuple(sorted(levels.rows()))
+    levels = pl.DataFrame([_levels(p, v) for p, v in zip(learnt, values, strict=True)])
+    combinations = distinct(table, ("combinations", learnt), levels)
+    _refuse_count(table, parts, len(combinations))
+    return learnt, tuple(combinations)
 
 
 def _refuse_count(table: Table, parts: list[Part], count: int) -> None:
     if count > MAX_ACTIONS:
         raise InputError(
-            f"{table.name}: {listed(part.name for part in parts)} gives {count:,} different "
-            f"actions, and the limit is {MAX_ACTIONS}. Check --action, merge rare labels, or bin "
-            "numbers more coarsely with --action-bins."
+            f"{table.name}: {listed(part.name for part in parts)} gives {how_many(count)} "
+            f"different actions, and the limit is {MAX_ACTIONS}. Check --action, merge rare "
+            "labels, or bin numbers more coarsely with --action-bins."
         )
 
 
-def _needs_bins(values: pl.Series, settings: IngestSettings) -> bool:
+def _needs_bins(table: Table, values: pl.Series, settings: IngestSettings) -> bool:
     usual = DISCRETE_INTEGERS if values.dtype.is_integer() else DISCRETE_DECIMALS
-    return settings.action_edges is not None or values.n_unique() > (settings.action_bins or usual)
+    most = settings.action_bins or usual
+    own = set(values.unique().bottom_k(most + 1))
+    many = table.peers.agree(("many", values.name, most), own, partial(_more_than, most))
+    return settings.action_edges is not None or many
+
+
+def _more_than(most: int, shares: list[set[float]]) -> bool:
+    return len(set().union(*shares)) > most
 
 
 def _discrete(table: Table, part: Part, values: pl.Series) -> ActionPart:
-    distinct = values.unique()
-    _refuse_count(table, [part], len(distinct))
-    labels = sorted(distinct, key=natural) if values.dtype == pl.String else sorted(distinct)
+    labels = distinct(table, ("actions", part.name), values)
+    _refuse_count(table, [part], len(labels))
+    labels = sorted(labels, key=natural) if values.dtype == pl.String else labels
     return ActionPart(**part.model_dump(), labels=tuple(labels))
 
 
-def _binned(part: Part, cells: pl.Series, bins: int, edges: Sequence[float] | None) -> ActionPart:
+def _binned(
+    table: Table, part: Part, cells: pl.Series, bins: int, edges: Sequence[float] | None
+) -> ActionPart:
+    run = table.peers.run_of(np.sort(cells.to_numpy()))
+    topic = "bins", part.name, str(cells.dtype)
+    return table.peers.agree(topic, run, partial(_bins, part, bins, edges))
+
+
+def _bins(part: Part, bins: int, edges: Sequence[float] | None, runs: list[Run]) -> ActionPart:
     """Bins of about equal counts, each labelled by its median logged value."""
-    values = np.sort(cells.to_numpy())
-    others = values[values != 0]
-    zero_apart = len(others) < len(values)
+    signs = (np.bincount(np.sign(opened(run)).astype(int) + 1, minlength=3) for run in runs)
+    negative, zeros, positive = np.sum(list(signs), axis=0).tolist()
     if edges is None:
-        count = bins - zero_apart
-        edges = others[np.arange(1, count) * len(others) // count].tolist()
+        count = bins - bool(zeros)
+        ranks = np.arange(1, count) * (negative + positive) // count
+        edges = at_ranks(runs, ranks + zeros * (ranks >= negative)).tolist()
     binning = ActionPart(
-        **part.model_dump(), labels=(), edges=tuple(sorted(set(edges))), zero_apart=zero_apart
+        **part.model_dump(), labels=(), edges=tuple(sorted(set(edges))), zero_apart=bool(zeros)
     )
-    _, starts, counts = np.unique(binning.bins(values), return_index=True, return_counts=True)
-    return binning.model_copy(update={"labels": tuple(values[starts + counts // 2].tolist())})
+    sizes = [np.bincount(binning.bins(opened(run)), minlength=len(edges) + 3) for run in runs]
+    counts = np.sum(sizes, axis=0)
+    middles = (np.cumsum(counts) - counts + counts // 2)[counts > 0]
+    return binning.model_copy(update={"labels": tuple(at_ranks(runs, middles).tolist())})
 
 
 def _levels(part: ActionPart, cells: pl.Series) -> pl.Series:
@@ -179,11 +217,10 @@ def require_actions(
     """Like `find_actions`, but an unknown action, on a `needed` row, is an error."""
     indices = find_actions(schema, columns)
     unknown = indices < 0 if needed is None else (indices < 0) & needed
-    if unknown.any():
-        shown = columns[0]
-        if len(columns) > 1:
-            texts = [cells.cast(pl.String) for cells in columns]
-            shown = pl.select(pl.concat_str(texts, separator=" + ")).to_series()
-        known = listed(schema.action_names)
-        table.refuse(unknown, shown, f"{{}} is not one of the logged actions: {known}.")
+    shown = columns[0]
+    if len(columns) > 1 and unknown.any():
+        texts = [cells.cast(pl.String) for cells in columns]
+        shown = pl.select(pl.concat_str(texts, separator=" + ")).to_series()
+    known = listed(schema.action_names)
+    table.refuse(unknown, shown, f"{{}} is not one of the logged actions: {known}.")
     return indices

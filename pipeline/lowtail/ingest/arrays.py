@@ -12,6 +12,7 @@ import polars as pl
 
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
+from lowtail.ingest.files import LogFile
 from lowtail.ingest.limits import MAX_FEATURES
 from lowtail.ingest.names import listed
 from lowtail.ingest.table import Table
@@ -53,29 +54,30 @@ def _from_arrays(arrays: Mapping[str, Array], name: str) -> Table:
     return Table.of(pl.DataFrame([series_of(key, array) for key, array in arrays.items()]), name)
 
 
-def read_npz(path: Path) -> Table:
-    with np.load(path, allow_pickle=False) as archive:
+def read_npz(file: LogFile) -> Table:
+    with np.load(file.whole(), allow_pickle=False) as archive:
         try:
             arrays = dict(archive)
         except ValueError as error:
             raise InputError(
-                f"{path} holds Python objects, which are pickles and are never loaded. "
+                f"{file} holds Python objects, which are pickles and are never loaded. "
                 "Save arrays of numbers or strings."
             ) from error
-    return _from_arrays(arrays, str(path))
+    return _from_arrays(arrays, file.name)
 
 
-def read_hdf5(path: Path) -> Table:
+def read_hdf5(file: LogFile) -> Table:
     import h5py
 
-    with h5py.File(path, "r") as file:
-        if "episode_0" in file and (path.parent / "metadata.json").exists():
-            return read_minari_folder(path.parent)
-        arrays = {k: np.asarray(v[()]) for k, v in file.items() if isinstance(v, h5py.Dataset)}
+    with h5py.File(file.whole(), "r") as root:
+        folder = Path(file.location).parent
+        if "episode_0" in root and not file.remote and (folder / "metadata.json").exists():
+            return read_minari_folder(folder, str(Path(file.name).parent))
+        arrays = {k: np.asarray(v[()]) for k, v in root.items() if isinstance(v, h5py.Dataset)}
     if "num_episodes" not in arrays:
-        return _from_arrays(arrays, str(path))
+        return _from_arrays(arrays, file.name)
     return _from_episodes(
-        (_d3rlpy_episode(arrays, i) for i in range(int(arrays["num_episodes"]))), str(path)
+        (_d3rlpy_episode(arrays, i) for i in range(int(arrays["num_episodes"]))), file.name
     )
 
 
@@ -110,14 +112,14 @@ def read_d3rlpy(dataset: Any) -> Table:
     return _from_episodes(episodes, "the d3rlpy dataset")
 
 
-def read_minari_folder(data: Path) -> Table:
+def read_minari_folder(data: Path, name: str) -> Table:
     try:
         import minari
     except ImportError as error:
         raise InputError(
-            f"{data} is a Minari dataset. To read it, run: pip install 'lowtail[minari]'"
+            f"{name} is a Minari dataset. To read it, run: pip install 'lowtail[minari]'"
         ) from error
-    return read_minari(minari.MinariDataset(data), str(data))
+    return read_minari(minari.MinariDataset(data), name)
 
 
 def read_minari(dataset: Any, name: str = "the Minari dataset") -> Table:

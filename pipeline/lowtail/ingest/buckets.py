@@ -18,6 +18,10 @@ def count_for(rows: int) -> int:
 def of_ids(ids: pl.Series, count: int) -> Array:
     """The bucket of each episode id: as good as random, and the same in any order of the rows."""
     keys = ids.to_numpy().astype(np.uint64) if ids.dtype == pl.Int64 else ids.hash(0).to_numpy()
+    return of_keys(keys, count)
+
+
+def of_keys(keys: Array, count: int) -> Array:
     return (_mixed(keys) % np.uint64(count)).astype(np.int64)
 
 

@@ -1,8 +1,9 @@
-"""The ingested logs as one table, and that table as `Transitions`."""
+"""The ingested logs as tables, and a table as `Transitions`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,35 @@ STATE, NEXT, COMPARE = "state:", "next:", "compare:"
 GROUP_INDEX = "group_index"
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """Logs that were understood, and an account of how."""
+def part_path(folder: Path, index: int) -> Path:
+    return folder / f"part-{index:05d}.parquet"
 
-    table: pl.DataFrame
+
+@dataclass(frozen=True)
+class PartRecord:
+    rows: int
+    episodes: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """Logs that were understood and written as parts, and an account of how."""
+
     schema: Schema
     objective: Objective
     loose: bool
     summary: dict[str, Any]
     notes: list[str]
+    parts: list[PartRecord]
+    groups: int
+
+
+@dataclass(frozen=True)
+class Dataset(Ingested):
+    """With every part in memory, one below the other."""
+
+    table: pl.DataFrame
 
     def transitions(self) -> Transitions:
         return to_transitions(self.table, self.schema, self.loose)
@@ -41,10 +61,6 @@ def as_matrix(columns: list[pl.Series]) -> Array:
 
 def state_matrix(table: pl.DataFrame, schema: Schema, prefix: str = STATE) -> Array:
     return as_matrix([table[prefix + feature.name] for feature in schema.features])
-
-
-def group_numbers(table: pl.DataFrame) -> Array:
-    return table["group"].rank("dense").cast(pl.Int64).to_numpy() - 1
 
 
 def to_transitions(
@@ -62,8 +78,10 @@ def to_transitions(
         allowed = array("allowed")
         next_allowed = np.roll(allowed, -1, axis=0) | np.roll(steps == 0, -1)[:, None]
     groups = episodes
-    if "group" in table.columns:
-        groups = array(GROUP_INDEX) if GROUP_INDEX in table.columns else group_numbers(table)
+    if GROUP_INDEX in table.columns:
+        groups = array(GROUP_INDEX)
+    elif "group" in table.columns:
+        groups = table["group"].rank("dense").cast(pl.Int64).to_numpy() - 1
     return Transitions(
         states=state_matrix(table, schema),
         actions=array("action_index"),

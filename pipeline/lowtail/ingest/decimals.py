@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import polars as pl
 
-from lowtail.ingest.cells import as_text, sample
+from lowtail.ingest.cells import as_text, mostly, sample, totals
 from lowtail.ingest.table import Table
 
 _GAPS = " \xa0\u202f'’"
@@ -27,9 +27,10 @@ def _doubtful(table: Table) -> str:
 def respell_numbers(table: Table, style: str | None, skip: Collection[str]) -> Table:
     """Rewrite numbers such as 1.234,5 plainly. One file has one decimal mark."""
     texts = [table[c] for c in table.columns if table[c].dtype == pl.String and c not in skip]
-    texts = [cells for cells in texts if _looks_numeric(cells)]
+    texts = [cells for cells in texts if _looks_numeric(table, cells)]
     unusual = rf"\d[,{_GAPS}]\d|{_doubtful(table)}"
-    if style != "comma" and not any(cells.str.contains(unusual).any() for cells in texts):
+    found = any(cells.str.contains(unusual).any() for cells in texts)
+    if style != "comma" and not table.peers.anywhere("unusual numbers", found):
         return table
     texts = [as_text(cells) for cells in texts]
     style = style or _decimal_style(table, texts)
@@ -46,10 +47,10 @@ def respell_numbers(table: Table, style: str | None, skip: Collection[str]) -> T
     return table.noting(f"{table.name}: numbers were read with a decimal {style}.")
 
 
-def _looks_numeric(cells: pl.Series) -> bool:
+def _looks_numeric(table: Table, cells: pl.Series) -> bool:
     text = as_text(sample(cells)).drop_nulls()
     fits = text.str.contains(_pattern("point")) | text.str.contains(_pattern("comma"))
-    return 2 * fits.sum() > len(text)
+    return mostly(table, ("numeric", cells.name), fits)
 
 
 def _decimal_style(table: Table, texts: list[pl.Series]) -> str:
@@ -59,7 +60,8 @@ def _decimal_style(table: Table, texts: list[pl.Series]) -> str:
         point, comma = (cells.str.contains(_pattern(style)) for style in votes)
         votes["point"] += int((point & ~comma).sum())
         votes["comma"] += int((comma & ~point).sum())
-    if not any(votes.values()):
+    style = table.peers.agree("decimal mark", tuple(votes.values()), _commoner_mark)
+    if style is None:
         for cells in texts:
             table.refuse(
                 cells.str.contains(_doubtful(table)),
@@ -67,4 +69,9 @@ def _decimal_style(table: Table, texts: list[pl.Series]) -> str:
                 "the mark in {} may be a decimal mark or may group thousands. "
                 "Say which with --decimal comma or --decimal point.",
             )
-    return max(votes, key=votes.__getitem__)
+    return style or "point"
+
+
+def _commoner_mark(shares: list[tuple[int, ...]]) -> str | None:
+    points, commas = totals(shares)
+    return "comma" if commas > points else "point" if points else None

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import hashlib
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lowtail.errors import InputError
-from lowtail.ingest.files import is_paths, list_files
+from lowtail.ingest.files import LogFile, first_line, is_paths, list_files
 
 if TYPE_CHECKING:
     import polars as pl
 
 LENGTH = 32
+_BLOCK = 8 << 20
 
 
-def frame_digest(frame: pl.DataFrame, context: str = "") -> str:
+def frame_digest(frame: pl.DataFrame) -> str:
     """A digest of the values in order. Another version of polars may give another."""
     import polars.selectors as cs
 
-    digest = hashlib.sha256(f"{context}{frame.schema}".encode())
+    digest = hashlib.sha256(str(frame.schema).encode())
     digest.update(frame.select(~cs.object()).hash_rows(seed=0).to_numpy().tobytes())
     return digest.hexdigest()[:LENGTH]
 
@@ -30,11 +32,20 @@ def source_digest(source: object) -> str:
 
         return frame_digest(in_memory(source).frame)
     digest = hashlib.sha256()
-    for path in list_files(source):
-        for file in sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]:
-            try:
-                with file.open("rb") as stream:
-                    digest.update(hashlib.file_digest(stream, "sha256").digest())
-            except OSError as error:
-                raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+    for file in list_files(source):
+        folder = Path(file.location)
+        members = [] if file.remote else sorted(p for p in folder.rglob("*") if p.is_file())
+        for member in [LogFile.at(str(path)) for path in members] or [file]:
+            digest.update(_file_digest(member))
     return digest.hexdigest()[:LENGTH]
+
+
+def _file_digest(file: LogFile) -> bytes:
+    digest, block = hashlib.sha256(), memoryview(bytearray(_BLOCK))
+    try:
+        with file.open() as stream:
+            while size := stream.readinto(block):
+                digest.update(block[:size])
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {first_line(error)}.") from error
+    return digest.digest()

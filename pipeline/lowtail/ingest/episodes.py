@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,17 +12,25 @@ from lowtail.config.ingest import IngestSettings
 from lowtail.core.objective import Objective
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
-from lowtail.ingest.cells import as_flags, as_ids, as_numbers, as_times, kind_of, try_numbers
+from lowtail.ingest.cells import as_flags, as_numbers, kind_of, totals, try_numbers
 from lowtail.ingest.limits import MAX_STEPS
 from lowtail.ingest.names import counted, words
-from lowtail.ingest.roles import Roles, ask_for
+from lowtail.ingest.peers import Fault
+from lowtail.ingest.roles import Roles
 from lowtail.ingest.table import Table
+from lowtail.ingest.times import as_times
 
 EPISODE, ORDER = "lowtail:episode", "lowtail:order"
-_CLOCK_WORDS = {"day", "week", "month", "year", "period", "round", "visit", "turn", "stage", "hour"}
-_SUBJECT_WORDS = {"id", "customer", "patient", "user", "account", "session", "subject", "client"}
-_MOST_BREAKS = 0.2
-"""Rows are loose if more than this share of next states is not the state on the next row."""
+CLOCK_WORDS = {"day", "week", "month", "year", "period", "round", "visit", "turn", "stage", "hour"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the rows of the logs hang together."""
+
+    loose: bool = False
+    unordered: bool = False  # each row stands alone, so the order of the rows means nothing
+    notes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -30,8 +38,8 @@ class Episodes:
     """Consecutive runs of a table's rows."""
 
     first: Array  # [N] bool
-    loose: bool = False
-    unordered: bool = False  # each row stands alone, so the order of the rows means nothing
+    longest: int  # in all the logs, of which the table may be a share
+    layout: Layout
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -43,25 +51,27 @@ class Episodes:
         return np.flatnonzero(self.first)
 
     @cached_property
-    def lengths(self) -> Array:
-        return np.diff(self.starts, append=len(self.first))
-
-    @cached_property
     def steps(self) -> Array:
-        return np.arange(len(self.first)) - np.repeat(self.starts, self.lengths)
+        return np.arange(len(self.first)) - np.repeat(self.starts, _lengths(self.first))
+
+
+def _lengths(first: Array) -> Array:
+    return np.diff(np.flatnonzero(first), append=len(first))
+
+
+def with_episodes(table: Table, ids: pl.Series) -> Table:
+    return table.having(table.frame.with_columns(ids.alias(EPISODE)))
 
 
 def sort_rows(table: Table, roles: Roles) -> Table:
-    """The rows by episode and step, with those keys parsed as EPISODE and ORDER."""
-    if not roles.episode:
-        return table
-    keys = [as_ids(table, roles.episode, "episode").alias(EPISODE)]
-    if roles.step:
+    """A table that has EPISODE, by episode and step. The step is parsed as ORDER."""
+    keys, frame = [table[EPISODE]], table.frame
+    if roles.episode and roles.step:
         keys.append(_order(table, roles.step).alias(ORDER))
-    frame = table.frame.hstack(keys)
+        frame = frame.hstack(keys[1:])
     if not _in_order(*keys):
         frame = frame.sort([key.name for key in keys], maintain_order=True)
-    return table.having(frame)
+    return replace(table, frame=frame, sorted_by=(EPISODE,))
 
 
 def _in_order(ids: pl.Series, order: pl.Series | None = None) -> bool:
@@ -74,11 +84,12 @@ def _order(table: Table, column: str) -> pl.Series:
     cells = table[column]
     if cells.dtype.is_integer() or cells.dtype == pl.Time:
         order = cells.to_physical()
-    elif kind_of(cells) == "time":
+    elif kind_of(table, cells) == "time":
         order = as_times(table, cells, order_only=True)
     else:
         order = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.String else cells
-        if order.dtype != pl.Int64 or order.has_nulls():
+        counts = order.dtype == pl.Int64 and not order.has_nulls()
+        if not table.peers.everywhere("steps are whole", counts):
             order = as_numbers(table, cells, "A step is a number, or a date such as 2024-01-31.")
     table.refuse(order.is_null(), cells, "{} gives no step. Fill it in, or remove the row.")
     return order
@@ -93,24 +104,21 @@ def end_flags(table: Table, roles: Roles) -> tuple[Array, Array]:
     return terminated, truncated
 
 
-def named_episodes(table: Table, roles: Roles) -> Episodes:
-    """The episodes of a sorted table that has an episode column."""
-    ids = table[EPISODE]
-    episodes = Episodes(ids.ne_missing(ids.shift()).to_numpy())
+def find_episodes(table: Table, roles: Roles, layout: Layout) -> Episodes:
+    """The episodes of a sorted table."""
+    first = table[EPISODE].ne_missing(table[EPISODE].shift()).to_numpy()
+    longest = table.peers.agree("longest", int(_lengths(first).max()), max)
+    episodes = Episodes(first, longest, layout, list(layout.notes))
+    if not roles.episode:
+        return episodes
     if not roles.step:
-        if not episodes.first.all():
+        if longest > 1:
             episodes.notes.append("With no step column, each episode's rows keep their order.")
         return episodes
     gaps = np.diff(table[ORDER].to_numpy(), prepend=0)
-    if len(twice := np.flatnonzero((gaps == 0) & ~episodes.first)):
-        row = int(twice[0])
-        raise InputError(
-            f"{table.where(row - 1)} and {table.where(row)} both have {roles.episode} = "
-            f"{ids[row]} and {roles.step} = {table[roles.step][row]}. Remove the duplicate, or "
-            "name the right columns with --episode and --step (--step none keeps the order)."
-        )
-    within = gaps[~episodes.first]
-    if 0 < (skips := int((within != 1).sum())) < len(within) / 2:
+    _refuse_repeats(table, roles.episode, roles.step, (gaps == 0) & ~first)
+    within = gaps[~first]
+    if skips := table.peers.agree("skips", (int((within != 1).sum()), len(within)), _rare_skips):
         episodes.notes.append(
             f"Warning: '{roles.step}' skips a value {counted(skips, 'time')}. The rows on either "
             "side were taken as consecutive steps."
@@ -118,23 +126,47 @@ def named_episodes(table: Table, roles: Roles) -> Episodes:
     return episodes
 
 
+def _refuse_repeats(table: Table, episode: str, step: str, repeated: Array) -> None:
+    table.peers.checks += 1
+    if repeated.any():
+        row = int(repeated.argmax())
+        message = (
+            f"{table.where(row - 1)} and {table.where(row)} both have {episode} = "
+            f"{table[EPISODE][row]} and {step} = {table[step][row]}. Remove the duplicate, or "
+            "name the right columns with --episode and --step (--step none keeps the order)."
+        )
+        raise table.peers.fail(Fault(message, kind="repeated step", rank=table.rank(row)))
+
+
+def _rare_skips(shares: list[tuple[int, int]]) -> int:
+    skips, gaps = totals(shares)
+    return skips if skips < gaps / 2 else 0
+
+
 def latest_start(table: Table, roles: Roles, episodes: Episodes) -> float | None:
     """If the step column counts from 0 or 1, the highest value at which an episode starts."""
     if not (roles.episode and roles.step):
         return None
     order = table[ORDER].to_numpy()
-    starts, by_one = order[episodes.starts], (np.diff(order) == 1) | episodes.first[1:]
-    counts = np.isin(starts, (0, 1)).mean() >= 0.5 and by_one.sum() >= 0.95 * len(by_one)
-    return float(starts.max()) if counts else None
+    starts, skips = order[episodes.starts], (np.diff(order) != 1) & ~episodes.first[1:]
+    counts = int(np.isin(starts, (0, 1)).sum()), len(starts), int(skips.sum()), len(order)
+    return table.peers.agree("latest start", (float(starts.max()), counts), _latest_if_counting)
+
+
+def _latest_if_counting(shares: list[tuple[float, tuple[int, int, int, int]]]) -> float | None:
+    early, starts, skips, rows = totals(counts for _, counts in shares)
+    counting = 2 * early >= starts and 20 * skips <= rows - 1
+    return max(latest for latest, _ in shares) if counting else None
 
 
 def refuse_hidden_order(table: Table, roles: Roles, settings: IngestSettings, first: Array) -> None:
     """With no step column, stop if a column such as `week` disagrees with the rows' order."""
-    if roles.step or settings.step:
+    if not roles.episode or roles.step or settings.step:
         return
-    for column in (c for c in roles.state if len(words(c)) == 1 and words(c) <= _CLOCK_WORDS):
+    for column in (c for c in roles.state if len(words(c)) == 1 and words(c) <= CLOCK_WORDS):
         clock = try_numbers(table[column])[0]
-        distinct = not pl.DataFrame([table[EPISODE], clock]).is_duplicated().any()
+        repeats = pl.DataFrame([table[EPISODE], clock]).is_duplicated().any()
+        distinct = not table.peers.anywhere(("clock repeats", column), repeats)
         table.refuse(
             (clock.diff() < 0) & pl.Series(~first & distinct),
             table[column],
@@ -143,80 +175,17 @@ def refuse_hidden_order(table: Table, roles: Roles, settings: IngestSettings, fi
         )
 
 
-def unnamed_episodes(
-    table: Table, roles: Roles, settings: IngestSettings, ends: Array, chained: Array | None
-) -> Episodes:
-    """The episodes of a table with no episode column.
-
-    `ends` marks the flagged rows, and `chained` those whose next state is the next row's state.
-    """
-    flagged, alone = bool(roles.terminated or roles.truncated), np.ones(len(table), bool)
-    restarts = _restarts(table, roles)
-    if restarts is not None:
-        note = f"There is no episode column: an episode starts wherever '{roles.step}' restarts."
-        return Episodes(restarts, notes=[note])
-    breaks = ~alone if chained is None else ~chained & ~ends
-    if flagged and breaks[:-1].sum() <= _MOST_BREAKS * (~ends[:-1]).sum():
-        note = "There is no episode column: the end flags give the boundaries, in the rows' order."
-        return Episodes(np.append(True, (ends | breaks)[:-1]), notes=[note])
-    if chained is not None:
-        note = (
-            "The rows are loose transitions that form no episodes. Their states stand in for "
-            "start states, and the logs hold no returns to measure."
-        )
-        return Episodes(alone, loose=True, unordered=True, notes=[note])
-    if settings.horizon != 1 and not settings.episode and _hides_episodes(table, roles, settings):
-        problem = (
-            "no column names the episode, and there is no end flag or next state "
-            "(if each row is a whole episode, add --horizon 1)"
-        )
-        raise ask_for(table, settings, problem, ["episode", "step"])
-    note = (
-        "There is no episode column, end flag or next state, so each row is an episode of one "
-        "step. If rows follow one another, name --episode and --step."
-    )
-    return Episodes(alone, unordered=True, notes=[note])
-
-
-def _restarts(table: Table, roles: Roles) -> Array | None:
-    """The rows at which a step counter restarts, if it rises by one on all the others."""
-    if not roles.step:
-        return None
-    counter = try_numbers(table[roles.step])[0].to_numpy()
-    first = counter == counter[0]
-    regular = (first | (np.diff(counter, prepend=0) == 1)).all()
-    return first if regular and counter[0] in (0, 1) and 1 < first.sum() < len(first) else None
-
-
-def _hides_episodes(table: Table, roles: Roles, settings: IngestSettings) -> bool:
-    """Whether a table that could be a bandit log shows signs of longer episodes."""
-    if settings.horizon or settings.step:
-        return True
-    others = [column for column in table.columns if column not in (*roles.action, roles.group)]
-    if roles.step and kind_of(table[roles.step]) == "number" and table[roles.step].n_unique() > 1:
-        return table[roles.step].n_unique() <= len(table) / 2
-    clocks = [c for c in others if c == roles.step or words(c) & _CLOCK_WORDS]
-    subjects = [c for c in others if words(c) & _SUBJECT_WORDS and len(words(c) - {"id"}) <= 1]
-    return any(
-        table[subject].n_unique() <= len(table) / 2
-        and not pl.DataFrame([table[subject], table[clock]]).is_duplicated().any()
-        for subject in subjects
-        for clock in clocks
-        if subject != clock and "feature" not in subject
-    )
-
-
 def resolve_objective(settings: IngestSettings, episodes: Episodes) -> Objective:
     horizon, gamma = settings.horizon, settings.gamma
     if horizon == "inf" and gamma == 1:
         raise InputError("--horizon inf needs a discount: add --gamma below 1, such as 0.95.")
-    if horizon is None and episodes.loose and gamma == 1:
+    if horizon is None and episodes.layout.loose and gamma == 1:
         raise InputError(
             "The rows form no episodes, so they do not say how far to plan. Add --horizon N, "
             "or a discount such as --gamma 0.95, or name the --episode column."
         )
-    if horizon is None and not episodes.loose:
-        horizon = int(episodes.lengths.max())
+    if horizon is None and not episodes.layout.loose:
+        horizon = episodes.longest
     objective = Objective(gamma, horizon if isinstance(horizon, int) else None)
     if objective.steps > MAX_STEPS:
         raise InputError(
@@ -243,7 +212,7 @@ def resolve_ends(
                 "row, or give the later rows an episode of their own."
             )
             table.refuse(flag & ~episodes.last, table[column], problem)
-    if episodes.loose:
+    if episodes.layout.loose:
         return terminated
     unflagged = episodes.last & ~terminated & ~truncated
     if settings.ends:
@@ -251,14 +220,14 @@ def resolve_ends(
         return terminated | (unflagged & (settings.ends == "terminated"))
     if roles.terminated or roles.truncated:
         return terminated
-    if episodes.first.all() and not roles.next_state:
+    if episodes.longest == 1 and not roles.next_state:
         return episodes.last
     if objective.horizon is None:
         raise InputError(
             f"{table.name} has no end flag, so with --horizon inf it is unclear whether episodes "
             "really ended or the logging stopped. Add --ends terminated or --ends cut-off."
         )
-    full = max(objective.horizon, int(episodes.lengths.max()))
+    full = max(objective.horizon, episodes.longest)
     episodes.notes.append(
         f"There is no end flag: episodes shorter than {counted(full, 'step')} are taken to have "
         "really ended, and those that reach it to be cut off there. --ends overrides this."

@@ -9,14 +9,22 @@ import polars as pl
 from lowtail.core.schema import Feature, FeatureKind, Part
 from lowtail.core.transitions import UNSEEN, Array
 from lowtail.errors import InputError
-from lowtail.ingest.cells import as_numbers, as_text, as_times, is_whole, kind_of, try_numbers
+from lowtail.ingest.cells import (
+    as_numbers,
+    as_text,
+    distinct,
+    how_many,
+    is_whole,
+    kind_of,
+    narrow_column,
+    try_numbers,
+)
 from lowtail.ingest.dataset import as_matrix
 from lowtail.ingest.limits import MAX_CATEGORIES
 from lowtail.ingest.names import natural
 from lowtail.ingest.parts import PartReader
 from lowtail.ingest.table import Table
-
-MICROSECONDS_A_DAY = 86_400e6
+from lowtail.ingest.times import MICROSECONDS_A_DAY, as_times
 
 _AMOUNT = r"^([-(]?\p{Sc} ?-?[\d.,]+\)?|\([\d.,]+\)|-?[\d.,]+ ?(\p{Sc}|[%-]|\p{L}{1,3}))$"
 _MOST_TIERS = 20  # a few amounts, such as 5% and 10%, serve well as labels
@@ -24,21 +32,30 @@ _MOST_TIERS = 20  # a few amounts, such as 5% and 10%, serve well as labels
 
 def learn_feature(table: Table, part: Part, cells: list[pl.Series], as_labels: bool) -> Feature:
     """The encoding of a part, from its cells in the state and, if logged, in the next state."""
-    found = "text" if as_labels else kind_of(cells[0])
+    found = "text" if as_labels else kind_of(table, cells[0])
     kind: FeatureKind = "time" if found == "time" else "number"
     categories: tuple[str, ...] | None = None
     if found == "flag":
         kind, categories = "flag", ("false", "true")
     elif found == "text":
-        values = pl.concat([as_text(each.unique()).alias("") for each in cells]).unique()
+        own = pl.concat([_spellings(table, each).alias("") for each in cells])
+        values = pl.Series(distinct(table, ("categories", part.name), own), dtype=pl.String)
         if not as_labels:
             _refuse_amounts(table, part, cells[0], values)
-        kind, categories = "text", _categories(table, part, values.drop_nulls())
-    elif found == "number" and all(is_whole(try_numbers(each[:64])[0]) for each in cells):
-        kind = "integer" if all(is_whole(try_numbers(each)[0]) for each in cells) else "number"
+        kind, categories = "text", _categories(table, part, values)
+    elif found == "number":
+        whole = all(is_whole(try_numbers(each[:n])[0]) for n in (64, None) for each in cells)
+        kind = "integer" if table.peers.everywhere(("integer", part.name), whole) else "number"
     if categories == ():
         kind, categories = "number", None
     return Feature(**part.model_dump(), kind=kind, categories=categories)
+
+
+def _spellings(table: Table, cells: pl.Series) -> pl.Series:
+    values = cells.unique()
+    return as_text(
+        narrow_column(table, values).cast(pl.String) if cells.dtype.is_numeric() else values
+    )
 
 
 def _refuse_amounts(table: Table, part: Part, cells: pl.Series, values: pl.Series) -> None:
@@ -54,9 +71,9 @@ def _refuse_amounts(table: Table, part: Part, cells: pl.Series, values: pl.Serie
 def _categories(table: Table, part: Part, values: pl.Series) -> tuple[str, ...]:
     if len(values) > MAX_CATEGORIES:
         raise InputError(
-            f"{table.name}: column '{part.name}' has {len(values):,} different texts, such as "
-            f"{values.min()!r}, and the limit for a state column is {MAX_CATEGORIES:,}. If it is "
-            f"an id, give it a role (--episode, --group) or add --ignore '{part.column}'. "
+            f"{table.name}: column '{part.name}' has {how_many(len(values))} different texts, such "
+            f"as {values.min()!r}, and the limit for a state column is {MAX_CATEGORIES:,}. If it "
+            f"is an id, give it a role (--episode, --group) or add --ignore '{part.column}'. "
             "If it holds numbers, write them without units or leading zeros."
         )
     return tuple(sorted(values, key=natural))
@@ -71,7 +88,7 @@ def encode_feature(table: Table, feature: Feature, cells: pl.Series) -> pl.Serie
         days = cells if cells.dtype.is_numeric() else as_times(table, cells) / MICROSECONDS_A_DAY
         return as_numbers(table, days)
     if feature.kind == "flag":
-        numbers, odd = try_numbers(cells)
+        numbers, odd = try_numbers(cells, table)
         odd = (odd | ((numbers != 0) & (numbers != 1))).fill_null(False)
         return numbers.cast(pl.Float64).scatter(odd.arg_true(), UNSEEN)
     if feature.categories is not None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from lowtail.core.schema import Feature, Schema
 from lowtail.core.transitions import Array
@@ -22,6 +23,14 @@ from lowtail.ingest.roles import Roles
 SAMPLE = 3000
 FEWEST = 20
 """With fewer rows or episodes than this, an exact relation may be chance."""
+
+MOST_ROWS = 600_000
+"""The sample is drawn from the first parts: as many as hold SAMPLE episodes, or this many rows."""
+
+COLUMNS = cs.starts_with(STATE) | cs.by_name(
+    "episode", "step", "action", "reward", "terminated", "propensity", require_all=False
+)
+"""Those of the dataset that the checks read."""
 
 _PAST = {"last", "prev", "previous", "prior", "lag", "past", "before", "old", "yesterday"}
 _FORMS = {"code", "id", "index", "name", "label", "copy", "raw", "amount", "value", "mg", "ml"} | {
@@ -38,7 +47,7 @@ _FORMS = {"code", "id", "index", "name", "label", "copy", "raw", "amount", "valu
 def check_leaks(frame: pl.DataFrame, schema: Schema, roles: Roles, source: str) -> list[str]:
     """Stop at a leak in a state that the program chose; warn of one that the user named."""
     features = schema.present_features
-    columns = [frame[STATE + feature.name] for feature in features]
+    columns = [frame[STATE + f.name].to_physical().cast(pl.Float64) for f in features]
     warnings = []
     found = [*_action_leaks(frame, schema, roles, columns), *_outcome_leaks(frame, columns)]
     for index, what in dict(found).items():

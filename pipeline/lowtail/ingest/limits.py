@@ -11,3 +11,6 @@ MAX_ACTIONS = 512
 
 MAX_STEPS = 100_000
 """Steps that decide a return."""
+
+MAX_COUNTED = 10_000
+"""Different values that are counted for the message about a limit. It is above those limits."""

@@ -1,56 +1,101 @@
-"""From a source to a dataset: the steps of ingest, in order."""
+"""From a source to a dataset: the steps of ingest, in order.
+
+The files are copied to chunks in their own order, a survey finds each row's episode, whole
+episodes are sent to buckets, and each bucket becomes a part. No step holds more than one of those
+in memory. Small logs take the same steps, with one chunk and one bucket.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from lowtail.config.ingest import IngestSettings
 from lowtail.core.objective import Objective
-from lowtail.core.schema import Feature, Schema
-from lowtail.core.transitions import Array, Transitions
-from lowtail.errors import InputError
-from lowtail.ingest import account
-from lowtail.ingest import episodes as ep
-from lowtail.ingest.actions import action_values, learn_actions, require_actions
-from lowtail.ingest.allowed import read_allowed
-from lowtail.ingest.cells import as_ids, as_numbers, blanked
-from lowtail.ingest.dataset import COMPARE, NEXT, STATE, Dataset, to_transitions
-from lowtail.ingest.features import encode_feature, labelled, learn_feature
-from lowtail.ingest.history import earlier, with_history
-from lowtail.ingest.leaks import check_leaks
-from lowtail.ingest.parts import PartReader, find_parts, refuse_width, unpacked
-from lowtail.ingest.rewards import read_rewards
-from lowtail.ingest.roles import Roles, find_roles, require_roles
+from lowtail.core.schema import Schema
+from lowtail.core.transitions import Transitions
+from lowtail.ingest import account, buckets, leaks, scratch
+from lowtail.ingest.build import build, name_episodes
+from lowtail.ingest.dataset import Dataset, Ingested, part_path, to_transitions
+from lowtail.ingest.dealing import by_content
+from lowtail.ingest.episodes import with_episodes
+from lowtail.ingest.peers import Each
+from lowtail.ingest.pieces import read_chunks
+from lowtail.ingest.roles import find_roles
 from lowtail.ingest.sources import read_table
-from lowtail.ingest.table import Table
+from lowtail.ingest.survey import all_groups, survey
+from lowtail.ingest.writing import Order, Written, write_episodes, write_rows
 
 
-def read_logs(source: object, settings: IngestSettings) -> Dataset:
-    """Read, check and encode logs. Any fault is an `InputError` that says where it is."""
-    table = read_table(source, settings)
-    roles = find_roles(table, settings)
-    require_roles(table, settings, roles)
-    built = _build(table, roles, settings, frozen=None)
-    schema, frame = built.schema, built.frame
-    warnings = check_leaks(frame, schema, roles, table.name)
-    frame = frame.with_columns(
-        labelled(feature, frame[prefix + feature.name])
-        for feature in schema.features
-        for prefix in (STATE, NEXT)
-        if feature.categories
+def ingest_logs(
+    source: object, settings: IngestSettings, folder: Path, each: Each = map
+) -> Ingested:
+    """Read, check and encode logs into parts in a new `folder`, with scratch files beside it.
+
+    Any fault is an `InputError` that says where it is.
+    """
+    folder.mkdir(parents=True)
+    folder = folder.absolute()
+    with TemporaryDirectory(prefix="scratch-", dir=folder.parent) as name:
+        work = Path(name)
+        chunks = read_chunks(source, settings, buckets.PART_ROWS, work, each)
+        pa.default_memory_pool().release_unused()
+        surveyed = survey(chunks, settings, work, each)
+        roles, layout = surveyed[0].roles, surveyed[0].layout
+        count, groups = buckets.count_for(sum(c.rows for c in chunks)), all_groups(surveyed)
+        shared = None if groups is None or count == 1 else scratch.save(groups, work / "groups")
+        order = Order(chunks[0].heading, roles, settings, layout, count, shared, work, folder)
+        written = (write_rows if layout.unordered else write_episodes)(order, surveyed, each)
+    return _accounted(order, written, None if groups is None else groups.height)
+
+
+def _accounted(order: Order, written: list[Written], groups: int | None) -> Ingested:
+    heading, roles, loose = order.heading, order.roles, order.layout.loose
+    reading = written[0].reading
+    schema, tallies = reading.schema, [part.tally for part in written]
+    warnings = leaks.check_leaks(_first_parts(order, written), schema, roles, heading.name)
+    summary = account.summarise(heading, roles, tallies, schema, loose)
+    lowest = min(range(len(tallies)), key=lambda index: tallies[index].first_episode)
+    example = _scan(order.parts, lowest).head(summary["longest_episode"]).collect()
+    remarks = reading.notes + warnings
+    notes = account.explain(heading, roles, example, tallies, schema, summary, remarks)
+    parts = [part.record for part in written]
+    return Ingested(
+        schema, reading.objective, loose, summary, notes, parts, groups or summary["episodes"]
     )
-    summary = account.summarise(table, frame, schema, built.objective, built.episodes.loose)
-    notes = account.explain(table, roles, frame, schema, summary, built.episodes.notes + warnings)
-    return Dataset(frame, schema, built.objective, built.episodes.loose, summary, notes)
+
+
+def _scan(folder: Path, index: int) -> pl.LazyFrame:
+    return pl.scan_parquet(part_path(folder, index), glob=False, hive_partitioning=False)
+
+
+def _first_parts(order: Order, written: list[Written]) -> pl.DataFrame:
+    """Enough of the dataset to look for leaks in."""
+    frames, rows, episodes = [], 0, 0
+    for index, part in enumerate(written):
+        frames.append(_scan(order.parts, index).select(leaks.COLUMNS).collect())
+        rows, episodes = rows + part.record.rows, episodes + part.record.episodes
+        if episodes >= leaks.SAMPLE or rows >= leaks.MOST_ROWS:
+            break
+    return frames[0] if len(frames) == 1 else pl.concat(frames).sort("episode", "step")
+
+
+def read_logs(source: object, settings: IngestSettings, each: Each = map) -> Dataset:
+    """`ingest_logs`, for logs whose dataset fits in memory."""
+    with TemporaryDirectory() as name:
+        folder = Path(name, "parts")
+        ingested = ingest_logs(source, settings, folder, each)
+        table = pl.concat(_scan(folder, i).collect() for i in range(len(ingested.parts)))
+    return Dataset(**vars(ingested), table=table)
 
 
 def read_later_logs(
     source: object, settings: IngestSettings, schema: Schema, objective: Objective
 ) -> Transitions:
-    """New logs, encoded exactly as the logs that gave `schema` were."""
+    """New logs in memory, encoded exactly as the logs that gave `schema` were."""
     table = read_table(source, settings)
     settings = settings.model_copy(
         update={
@@ -63,181 +108,7 @@ def read_later_logs(
             **dict.fromkeys(("compare", "ignore", "categorical"), ()),
         }
     )
-    built = _build(table, find_roles(table, settings), settings, frozen=schema)
-    return to_transitions(built.frame, schema, built.episodes.loose)
-
-
-@dataclass(frozen=True)
-class _Built:
-    frame: pl.DataFrame  # the dataset's table, with categories still as indices
-    schema: Schema
-    objective: Objective
-    episodes: ep.Episodes
-
-
-def _build(table: Table, roles: Roles, settings: IngestSettings, frozen: Schema | None) -> _Built:
-    if roles.episode:
-        table = ep.sort_rows(table.keep(roles.used), roles)
-    flags = ep.end_flags(table, roles)
-    rewards = read_rewards(table, roles)
-    features, states, logged_next = _read_states(table, roles, flags[0], frozen)
-    episodes = _find_episodes(table, roles, settings, flags[0] | flags[1], states, logged_next)
-    objective = ep.resolve_objective(settings, episodes)
-    terminated = ep.resolve_ends(table, roles, settings, episodes, flags, objective)
-    schema, labels = _read_actions(table, roles, settings, features, episodes, frozen)
-    actions = require_actions(table, schema, labels)
-    next_states, has_next = _next_states(states, logged_next, episodes, terminated)
-    if schema.history:
-        row = [*states, pl.Series(actions, dtype=pl.Float64), rewards]
-        before_next = earlier(row, episodes.steps, range(schema.history))
-        next_states += [blanked(cells, pl.Series(~has_next)) for cells in before_next]
-        states = states + earlier(row, episodes.steps, range(1, schema.history + 1))
-    names = [feature.name for feature in schema.features]
-    columns = {
-        "episode": table[ep.EPISODE] if roles.episode else np.cumsum(episodes.first) - 1,
-        "step": episodes.steps,
-        **{STATE + name: cells for name, cells in zip(names, states, strict=True)},
-        "action": labels[0] if len(labels) == 1 else pl.DataFrame(labels).to_struct(),
-        "action_index": actions,
-        "reward": rewards,
-        **{NEXT + name: cells for name, cells in zip(names, next_states, strict=True)},
-        "has_next": has_next,
-        "terminated": terminated,
-        "truncated": episodes.last & ~terminated,
-        **_optional_columns(table, roles, schema, episodes, actions, labels[0]),
-    }
-    frame = pl.DataFrame(columns)
-    return _Built(_by_content(frame) if episodes.unordered else frame, schema, objective, episodes)
-
-
-def _read_states(
-    table: Table, roles: Roles, terminated: Array, frozen: Schema | None
-) -> tuple[list[Feature], list[pl.Series], list[pl.Series]]:
-    """The features, their encoded columns, and those of the next state if it was logged."""
-    following = dict(zip(roles.state, roles.next_state, strict=False))
-    refuse_width(table, len(roles.state))
-    parts = (
-        frozen.present_features
-        if frozen
-        else [part for column in roles.state for part in find_parts(table, column)]
-    )
-    refuse_width(table, len(parts))
-    reader, ended = PartReader(table), pl.Series(terminated)
-    features, states, next_states = [], [], []
-    for part in parts:
-        column = table.require(part.column, "the state")
-        cells = [reader.read(part, column)]
-        if following:  # nothing follows a real end, whatever the logs put there
-            cells.append(blanked(reader.read(part, following[column]), ended))
-        feature = (
-            part
-            if isinstance(part, Feature)
-            else learn_feature(table, part, cells, column in roles.categorical)
-        )
-        features.append(feature)
-        states.append(encode_feature(table, feature, cells[0]))
-        next_states += [encode_feature(table, feature, each) for each in cells[1:]]
-    return features, states, next_states
-
-
-def _find_episodes(
-    table: Table,
-    roles: Roles,
-    settings: IngestSettings,
-    ends: Array,
-    states: list[pl.Series],
-    logged_next: list[pl.Series],
-) -> ep.Episodes:
-    if roles.episode:
-        episodes = ep.named_episodes(table, roles)
-        ep.refuse_hidden_order(table, roles, settings, episodes.first)
-        return episodes
-    chained = None
-    if logged_next:
-        same = (b.eq_missing(a.shift(-1)) for a, b in zip(states, logged_next, strict=True))
-        chained = pl.select(pl.all_horizontal(same)).to_series().to_numpy()
-    return ep.unnamed_episodes(table, roles, settings, ends, chained)
-
-
-def _read_actions(
-    table: Table,
-    roles: Roles,
-    settings: IngestSettings,
-    features: list[Feature],
-    episodes: ep.Episodes,
-    frozen: Schema | None,
-) -> tuple[Schema, list[pl.Series]]:
-    """The schema, which the actions complete, and the logged value of each action column."""
-    reader = PartReader(table)
-    if frozen:
-        return frozen, [reader.read(part) for part in frozen.action_parts]
-    parts = [part for column in roles.action for part in find_parts(table, column)]
-    values = [action_values(table, reader.read(p), p.column in roles.categorical) for p in parts]
-    action_parts, combinations = learn_actions(table, parts, values, roles.categorical, settings)
-    schema = Schema(
-        features=tuple(features),
-        action_parts=action_parts,
-        combinations=combinations,
-        reward_name=roles.reward or "",
-        sense=roles.sense,
-        episode_column=roles.episode,
-        step_column=roles.step,
-        latest_start=ep.latest_start(table, roles, episodes),
-        one_step=settings.horizon in (None, 1)
-        and not episodes.loose
-        and bool(episodes.first.all()),
-    )
-    refuse_width(table, len(features) + settings.history * (len(features) + 2))
-    if settings.history and episodes.unordered:
-        raise InputError("--history needs episodes, and these rows form none. Name --episode.")
-    return with_history(schema, settings.history), values
-
-
-def _next_states(
-    states: list[pl.Series], logged: list[pl.Series], episodes: ep.Episodes, terminated: Array
-) -> tuple[list[pl.Series], Array]:
-    """The logged next state, or where there is none the next row of the same episode."""
-    has_next = ~episodes.last
-    following = [cells.shift(-1) for cells in states]
-    if logged:
-        given = pl.select(pl.any_horizontal(cells.is_not_null() for cells in logged)).to_series()
-        has_next = (has_next | given.to_numpy()) & ~terminated
-        if (has_next & ~given.to_numpy()).any():
-            logged = [a.zip_with(given, b) for a, b in zip(logged, following, strict=True)]
-        following = logged
-    unknown = pl.Series(~has_next)
-    return [blanked(cells, unknown) for cells in following], has_next
-
-
-def _optional_columns(
-    table: Table,
-    roles: Roles,
-    schema: Schema,
-    episodes: ep.Episodes,
-    actions: Array,
-    labels: pl.Series,
-) -> dict[str, pl.Series | Array]:
-    columns: dict[str, pl.Series | Array] = {}
-    if roles.group:
-        columns["group"] = groups = as_ids(table, roles.group, "group")
-        changes = groups.ne_missing(groups.shift()).to_numpy() & ~episodes.first
-        table.refuse(changes, table[roles.group], "the group changes to {} inside an episode.")
-    if roles.propensity:
-        cells = table[roles.propensity]
-        columns["propensity"] = chances = as_numbers(table, cells).cast(pl.Float64)
-        problem = "{} is not a probability in (0, 1]. Correct it, or estimate them all with "
-        valid = chances.is_between(0, 1, closed="right").fill_null(False)
-        table.refuse(~valid, cells, problem + "--propensity none.")
-    if roles.allowed:
-        columns["allowed"] = allowed = read_allowed(table, schema, table[roles.allowed])
-        problem = f"the action {{}} is not among those that '{roles.allowed}' allows on this row."
-        table.refuse(~allowed[np.arange(len(table)), actions], labels, problem)
-    for column in roles.compare:
-        columns[COMPARE + column] = require_actions(table, schema, [unpacked(table, table[column])])
-    return columns
-
-
-def _by_content(frame: pl.DataFrame) -> pl.DataFrame:
-    """Rows that stand alone, in an order that does not depend on the file's."""
-    keys = [name for name in frame.columns if name not in ("episode", "step")]
-    return frame.sort(keys).with_columns(episode=pl.int_range(pl.len(), dtype=pl.Int64))
+    roles = find_roles(table, settings)
+    layout, ids = name_episodes(table, roles, settings, schema)
+    frame, _ = build(with_episodes(table.keep(roles.used), ids), roles, settings, layout, schema)
+    return to_transitions(by_content(frame) if layout.unordered else frame, schema, layout.loose)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from typing import Any
 
 import polars as pl
 
 from lowtail.core.schema import Part
 from lowtail.errors import InputError
-from lowtail.ingest.cells import as_text, sample
+from lowtail.ingest.cells import as_text, distinct, how_many, mostly, sample
 from lowtail.ingest.limits import MAX_CATEGORIES, MAX_FEATURES
 from lowtail.ingest.names import natural
 from lowtail.ingest.table import Table
@@ -44,18 +45,23 @@ def _is_key_value(dtype: Any) -> bool:
 
 def _from_text(table: Table, cells: pl.Series) -> pl.Series:
     some = as_text(sample(cells)).drop_nulls()
-    if some.is_empty() or not some.str.contains(r"(?s)^(\[.*\]|\{.*\})$").all():
+    bracketed = some.str.contains(r"(?s)^(\[.*\]|\{.*\})$")
+    if not table.peers.agree(("bracketed", cells.name), set(bracketed.unique()), _all_true):
         return cells
     text = as_text(cells)
-    distinct = text.unique().drop_nulls()
-    values = [_parsed(each) for each in distinct]
-    unread = pl.Series([value is None for value in values])
-    if 2 * unread.sum() > len(values):  # labels in brackets, such as [18-25]
+    spelt = text.unique(maintain_order=True).drop_nulls()
+    values = [_parsed(each) for each in spelt]
+    unread = text.is_in(spelt.filter([value is None for value in values]).implode())
+    if mostly(table, ("labels", cells.name), unread.drop_nulls()):  # such as [18-25]
         return cells
     problem = '{} is not a list or record like the others. Write it as [1, 2] or {"a": 1}.'
-    table.refuse(text.is_in(distinct.filter(unread).implode()), cells, problem)
-    rows = text.replace_strict(distinct, range(len(distinct)), default=None)
-    return _from_values(table, cells.name, values).gather(rows)
+    table.refuse(unread, cells, problem)
+    rows = text.replace_strict(spelt, range(len(spelt)), default=None, return_dtype=pl.UInt32)
+    return _from_values(table, cells.name, values or [None]).gather(rows)
+
+
+def _all_true(shares: list[set[bool]]) -> bool:
+    return set().union(*shares) == {True}
 
 
 def _parsed(text: str) -> object:
@@ -72,12 +78,25 @@ def _parsed(text: str) -> object:
 def _from_values(table: Table, name: str, values: list[object]) -> pl.Series:
     records = [{name: value} for value in values]
     try:
-        return pl.from_dicts(records, infer_schema_length=None, strict=False).to_series()
-    except pl.exceptions.PolarsError as error:
-        raise InputError(
-            f"{table.name}: the cells of column '{name}' are lists or records of different "
-            "shapes. Give them all one shape, or leave the column out with --ignore."
-        ) from error
+        own = pl.from_dicts(records, infer_schema_length=None, strict=False)
+        if dtype := table.peers.agree(("shape", name), own.dtypes[0], _common_type):
+            frames = [pl.DataFrame(schema={name: dtype}), own]
+            return pl.concat(frames, how="vertical_relaxed").to_series()
+    except pl.exceptions.PolarsError:
+        pass
+    raise InputError(
+        f"{table.name}: the cells of column '{name}' are lists or records of different "
+        "shapes. Give them all one shape, or leave the column out with --ignore."
+    )
+
+
+def _common_type(dtypes: list[pl.DataType]) -> pl.DataType | None:
+    try:
+        return pl.concat(
+            [pl.DataFrame(schema={"": d}) for d in dtypes], how="vertical_relaxed"
+        ).dtypes[0]
+    except pl.exceptions.PolarsError:
+        return None
 
 
 def find_parts(table: Table, column: str) -> list[Part]:
@@ -125,22 +144,29 @@ def lengths(cells: pl.Series) -> pl.Series:
 def _width(table: Table, cells: pl.Series) -> int | None:
     """The length of a column of vectors; None for a column of sets."""
     sizes, inner = lengths(cells), cells.dtype.inner  # type: ignore[attr-defined]
-    if inner == pl.String or sizes.null_count() == len(sizes):
+    if inner == pl.String:
         return None
-    usual: int = max(sizes.drop_nulls().mode())
-    if inner.is_integer() and (sizes == usual).sum() < 0.9 * sizes.count():
+    seen = Counter(dict(sizes.drop_nulls().alias("size").value_counts().rows()))
+    usual = table.peers.agree(("width", cells.name), (seen, inner.is_integer()), _usual_length)
+    if usual is None:
         return None
     problem = f"{{}} is not of length {usual} like the others. Pad it, or correct it."
     table.refuse(sizes != usual, cells, problem)
     return usual
 
 
+def _usual_length(shares: list[tuple[Counter[int], bool]]) -> int | None:
+    seen, integers = sum((seen for seen, _ in shares), Counter[int]()), shares[0][1]
+    count, usual = max(((count, size) for size, count in seen.items()), default=(0, None))
+    return None if integers and count < 0.9 * seen.total() else usual
+
+
 def _members(table: Table, cells: pl.Series, part: Part) -> list[Part]:
-    items = cells.explode().cast(pl.String).unique().drop_nulls()
+    items = distinct(table, ("members", part.name), cells.explode().cast(pl.String))
     if len(items) > MAX_CATEGORIES:
         raise InputError(
-            f"{table.name}: the lists in '{part.name}' hold {len(items):,} different items, and "
-            f"the limit is {MAX_CATEGORIES:,}. Leave the column out with --ignore."
+            f"{table.name}: the lists in '{part.name}' hold {how_many(len(items))} different "
+            f"items, and the limit is {MAX_CATEGORIES:,}. Leave the column out with --ignore."
         )
     return [
         part.model_copy(update={"name": f"{part.name} has {item}", "member": item})

@@ -31,18 +31,24 @@ def _evaluate(table: Table, text: str, sense: str) -> pl.Series:
     inputs = [_typed(table, table[table.require(name, f"--{sense}")]).alias(name) for name in names]
     frame = table.keep(()).frame.hstack(inputs)
     try:
-        return frame.with_columns(expression.alias("lowtail:reward"))["lowtail:reward"].alias(text)
+        values = frame.with_columns(expression.alias("lowtail:reward"))["lowtail:reward"]
     except pl.exceptions.PolarsError as error:
         raise InputError(
             f"--{sense} {text!r} cannot be computed on {table.name}: {str(error).splitlines()[0]}. "
             "Use columns of numbers, and CASE WHEN for text."
         ) from error
+    if table.peers.count > 1 and not expression.meta.is_row_separable(schema=frame.schema):
+        raise InputError(
+            f"--{sense} {text!r} uses other rows, as an average or a window does, and {table.name} "
+            f"is too large to be read in one piece. Add the {sense} to the logs as a column."
+        )
+    return values.alias(text)
 
 
 def _typed(table: Table, cells: pl.Series) -> pl.Series:
     """An input with the type that it would have in any format."""
     if cells.dtype.is_nested():
         return cells
-    if kind_of(cells) == "number":
+    if kind_of(table, cells) == "number":
         return as_numbers(table, cells).cast(pl.Float64)
-    return as_booleans(as_text(cells))
+    return as_booleans(table, as_text(cells))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import shlex
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
 from lowtail.config.ingest import IngestSettings
 from lowtail.errors import InputError
-from lowtail.ingest.cells import kind_of, sample, try_numbers
+from lowtail.ingest.cells import kind_of, try_numbers
 from lowtail.ingest.names import bare, fold, listed
 from lowtail.ingest.table import Table
 
@@ -141,14 +141,20 @@ def _recognise(table: Table, settings: IngestSettings, roles: Roles, taken: set[
     for role in _SINGLES:
         if getattr(settings, role) is None:
             column = free(*SYNONYMS[role])
-            if role == "step" and column and fold(column) == "t" and not _counts(table[column]):
+            if role == "step" and column and fold(column) == "t" and not _counts(table, column):
                 column = free(*(name for name in SYNONYMS[role] if name != "t"))
             setattr(roles, role, column)
 
 
-def _counts(cells: pl.Series) -> bool:
+def _counts(table: Table, column: str) -> bool:
     """Whether a column called t could be a time and not, say, a temperature."""
-    return cells.name == "t" or try_numbers(cells)[0].min() in (0, 1, None)
+    if column == "t":
+        return True
+    return table.peers.agree("counts from", try_numbers(table[column])[0].min(), _from_0_or_1)
+
+
+def _from_0_or_1(lowest: list[Any]) -> bool:
+    return min((value for value in lowest if value is not None), default=0) in (0, 1)
 
 
 def _next_column(table: Table, column: str) -> str | None:
@@ -198,12 +204,12 @@ def _guess_state(table: Table, roles: Roles, pairs: dict[str, str], taken: set[s
         roles.state_chosen = "recognised"
         return
     free = [column for column in free if column not in inputs or column in pairs]
-    roles.unused = {column: why for column in free if (why := _why_not_state(table[column]))}
+    roles.unused = {column: why for column in free if (why := _why_not_state(table, table[column]))}
     roles.state = tuple(column for column in free if column not in roles.unused)
     roles.state_chosen = "remaining"
 
 
-def _why_not_state(cells: pl.Series) -> str | None:
+def _why_not_state(table: Table, cells: pl.Series) -> str | None:
     name = fold(cells.name)
     if name.startswith(("unnamed: ", "__index_level_")):
         return "it has no name"
@@ -211,9 +217,9 @@ def _why_not_state(cells: pl.Series) -> str | None:
         return "metadata"
     if bare(name) in _NEVER_STATE:
         return "its name is that of another role"
-    if sample(cells).is_empty():
+    if table.peers.everywhere(("empty", cells.name), not cells.count()):
         return "it is empty"
-    if cells.dtype in (pl.String, pl.Date, pl.Datetime) and kind_of(cells) == "time":
+    if cells.dtype in (pl.String, pl.Date, pl.Datetime) and kind_of(table, cells) == "time":
         return "dates do not recur"
     return None
 

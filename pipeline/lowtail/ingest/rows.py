@@ -14,7 +14,7 @@ from lowtail.errors import InputError
 from lowtail.ingest import episodes as ep
 from lowtail.ingest.actions import require_actions
 from lowtail.ingest.allowed import read_allowed
-from lowtail.ingest.cells import as_numbers
+from lowtail.ingest.cells import as_ids, as_numbers
 from lowtail.ingest.dataset import as_matrix
 from lowtail.ingest.features import encode_table
 from lowtail.ingest.history import earlier
@@ -79,8 +79,9 @@ def _allowed(table: Table, settings: IngestSettings, schema: Schema) -> Array | 
 def _from_episodes(table: Table, schema: Schema, gamma: float) -> tuple[Array, Array, Array]:
     roles = _episode_roles(table, schema)
     table = table.having(table.frame.with_row_index(_PLACE))
-    table = ep.sort_rows(table, roles)
-    episodes = ep.named_episodes(table, roles)
+    ids = as_ids(table, roles.episode or "episode", "episode")
+    table = ep.sort_rows(ep.with_episodes(table, ids), roles)
+    episodes = ep.find_episodes(table, roles, ep.Layout())
     if schema.latest_start is not None and roles.step:
         order = table[ep.ORDER].to_numpy()
         table.refuse(

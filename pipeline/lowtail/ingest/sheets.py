@@ -6,9 +6,9 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ import pyarrow.csv
 
 from lowtail.config.ingest import IngestSettings
 from lowtail.errors import InputError
+from lowtail.ingest.files import LogFile
 from lowtail.ingest.names import counted, fold, listed
 from lowtail.ingest.table import Table
 
@@ -24,15 +25,22 @@ HEAD_LINES = 200
 SEPARATORS = ",;\t|"
 _PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)?")
 _QUICK_BYTES = 1 << 20
+BLOCK_BYTES = 8 << 20
+"""How much delimited text is parsed at once. No row may be longer."""
 
 
-def open_bytes(path: Path) -> pa.NativeFile:
-    return pa.input_stream(str(path), compression="gzip" if path.suffix.lower() == ".gz" else None)
+class IrregularError(Exception):
+    """The quick way of reading a delimited file failed. Read it again from the start, as text."""
 
 
-def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+def open_bytes(file: LogFile) -> pa.NativeFile:
+    compression = "gzip" if file.name.lower().endswith(".gz") else None
+    return pa.input_stream(file.open(), compression, buffer_size=1 << 20)
+
+
+def open_text(file: LogFile, encoding: str) -> io.TextIOWrapper:
     codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
-    return io.TextIOWrapper(open_bytes(path), encoding=codec)
+    return io.TextIOWrapper(open_bytes(file), encoding=codec)
 
 
 def header_index(rows: list[list[str]]) -> int:
@@ -67,11 +75,11 @@ class _Layout:
     rows: list[list[str]]  # the first few
 
 
-def _layout(path: Path, encoding: str) -> _Layout:
-    with open_text(path, encoding) as stream:
+def _layout(file: LogFile, encoding: str) -> _Layout:
+    with open_text(file, encoding) as stream:
         lines = list(islice(stream, HEAD_LINES))
     if not "".join(lines).strip():
-        raise InputError(f"{path} is empty. Export the logs again.")
+        raise InputError(f"{file} is empty. Export the logs again.")
     if lines[0].count("\0") > 1:
         raise UnicodeError
 
@@ -84,33 +92,34 @@ def _layout(path: Path, encoding: str) -> _Layout:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
     at = header_index(list(rows))
-    names = column_names(rows[at], str(path))
+    names = column_names(rows[at], file.name)
     return _Layout(separator, ends[at - 1] if at else 0, ends[at], names, list(rows[at + 1 :]))
 
 
-def read_delimited(path: Path, settings: IngestSettings) -> Table:
+def read_delimited(file: LogFile, settings: IngestSettings, quick: bool) -> Iterator[Table]:
     """CSV or TSV. Cells stay text until their role is known, so nothing is guessed from a head."""
-    layout = _layout(path, settings.encoding)
+    layout = _layout(file, settings.encoding)
     if not layout.rows:
-        raise InputError(f"{path} has a header but no rows. Export the logs again.")
-    table = None
-    if path.stat().st_size > _QUICK_BYTES and layout.separator != ";" and not settings.decimal:
-        table = _read_regular(path, layout, settings)
-    return _with_titles(table or _read_as_text(path, layout, settings.encoding), layout.titles)
+        raise InputError(f"{file} has a header but no rows. Export the logs again.")
+    with file.open() as stream:
+        quick = quick and stream.size() > _QUICK_BYTES
+    regular = quick and layout.separator != ";" and not settings.decimal
+    for table in (_read_regular if regular else _read_as_text)(file, layout, settings.encoding):
+        yield _with_titles(table, layout.titles)
 
 
 def _parse(
-    path: Path, layout: _Layout, encoding: str, floats: set[str], on_ragged: object = None
-) -> pl.DataFrame:
+    file: LogFile, layout: _Layout, encoding: str, floats: set[str], on_ragged: object = None
+) -> Iterator[pl.DataFrame]:
     types = {name: pa.float64() if name in floats else pa.string() for name in layout.names}
-    with open_bytes(path) as stream:
-        parsed = pyarrow.csv.read_csv(
+    with open_bytes(file) as stream:
+        batches = pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
                 column_names=layout.names,
                 skip_rows=layout.skipped,
                 encoding=encoding,
-                block_size=8 << 20,
+                block_size=BLOCK_BYTES,
                 use_threads=on_ragged is None,  # only one thread can number the rows
             ),
             pyarrow.csv.ParseOptions(
@@ -123,27 +132,29 @@ def _parse(
                 column_types=types, null_values=[""], strings_can_be_null=True
             ),
         )
-    return pl.DataFrame(parsed)
+        yield from (pl.DataFrame(pa.Table.from_batches([batch])) for batch in batches)
+        yield pl.DataFrame(pa.Table.from_batches([], batches.schema))
 
 
-def _read_regular(path: Path, layout: _Layout, settings: IngestSettings) -> Table | None:
-    """A large file in parallel, with its decimals parsed on the way; None if it is irregular."""
+def _read_regular(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Table]:
+    """A large file, with its decimals parsed on the way."""
     full = [row for row in layout.rows if len(row) == len(layout.names)]
     floats = {
         name
         for name, cells in zip(layout.names, zip(*full, strict=True), strict=False)
         if all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
     }
+    row = layout.skipped + 1
     try:
-        return Table.of(
-            _parse(path, layout, settings.encoding, floats), str(path), layout.skipped + 1
-        )
-    except pa.ArrowInvalid:
-        return None
+        for frame in _parse(file, layout, encoding, floats):
+            yield Table.of(frame, file.name, row)
+            row += frame.height
+    except pa.ArrowInvalid as error:
+        raise IrregularError from error
 
 
-def _read_as_text(path: Path, layout: _Layout, encoding: str) -> Table:
-    blank: list[int] = []
+def _read_as_text(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Table]:
+    blank: list[int] = []  # skipped rows that no table has counted yet
     ragged: list[pyarrow.csv.InvalidRow] = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -153,21 +164,31 @@ def _read_as_text(path: Path, layout: _Layout, encoding: str) -> Table:
         blank.append(row.number)
         return "skip"
 
+    start = layout.skipped + 1
     try:
-        frame = _parse(path, layout, encoding, set(), on_ragged)
+        for frame in _parse(file, layout, encoding, set(), on_ragged):
+            skipped = np.array(blank, int)
+            rows = np.arange(start, start + frame.height + len(skipped))
+            rows = np.setdiff1d(rows, skipped, assume_unique=True)[: frame.height]
+            start = rows[-1] + 1 if len(rows) else start
+            counted_here = int((skipped < start).sum()) if len(rows) else 0
+            del blank[:counted_here]
+            table = Table.of(frame.with_columns(_unquoted(frame)), file.name, rows)
+            table = replace(table, blank_rows=counted_here, regional=layout.separator == ";")
+            yield table
     except pa.ArrowInvalid as error:
         if not ragged:
             raise (UnicodeError() if "UTF8" in str(error) else error) from error
-        row = ragged[0]
-        raise InputError(
-            f"{path}, row {row.number}: {row.text[:60]!r} has "
-            f"{counted(row.actual_columns, 'field')}, but the header has {row.expected_columns}. "
-            f"Complete or remove the row, and quote any value that holds {layout.separator!r}."
-        ) from error
-    first = layout.skipped + 1
-    rows = np.delete(np.arange(frame.height + len(blank)), np.array(blank, int) - first) + first
-    table = Table.of(frame.with_columns(_unquoted(frame)), str(path), rows)
-    return replace(table, blank_rows=len(blank), regional=layout.separator == ";")
+        raise _ragged(file, layout, ragged[0]) from error
+    yield replace(table, blank_rows=len(blank))  # the last table is empty
+
+
+def _ragged(file: LogFile, layout: _Layout, row: pyarrow.csv.InvalidRow) -> InputError:
+    return InputError(
+        f"{file}, row {row.number}: {row.text[:60]!r} has "
+        f"{counted(row.actual_columns, 'field')}, but the header has {row.expected_columns}. "
+        f"Complete or remove the row, and quote any value that holds {layout.separator!r}."
+    )
 
 
 def _unquoted(frame: pl.DataFrame) -> list[pl.Series]:
@@ -176,30 +197,33 @@ def _unquoted(frame: pl.DataFrame) -> list[pl.Series]:
     return [cells.str.replace(r'^ "(.*)"$', "$1") for cells in spaced]
 
 
-def read_workbook(path: Path, settings: IngestSettings) -> Table:
+def read_workbook(file: LogFile, settings: IngestSettings) -> Table:
     import fastexcel
 
+    whole = file.whole()
     try:
-        book = fastexcel.read_excel(path)
+        book = fastexcel.read_excel(whole.getvalue() if isinstance(whole, io.BytesIO) else whole)
         heads = {}
         for name in book.sheet_names:
             sheet = book.load_sheet(
                 name, header_row=None, skip_rows=0, n_rows=HEAD_LINES, dtypes="string"
             )
             heads[name] = sheet.visible == "visible", sheet.to_polars().fill_null("")
-        name = _choose_sheet(path, heads, settings.sheet)
+        name = _choose_sheet(file, heads, settings.sheet)
         rows = [list(row) for row in heads[name][1].rows()]
         at = header_index(rows)
         frame = book.load_sheet(name, header_row=at, schema_sample_rows=None).to_polars()
     except fastexcel.FastExcelError as error:
         raise ValueError(error) from error
     if frame.is_empty():
-        raise InputError(f"{path} has a header but no rows. Export the logs again.")
-    frame.columns = column_names(rows[at], str(path))
-    return _with_titles(replace(Table.of(frame, str(path), at + 2), regional=True), at)
+        raise InputError(f"{file} has a header but no rows. Export the logs again.")
+    frame.columns = column_names(rows[at], file.name)
+    return _with_titles(replace(Table.of(frame, file.name, at + 2), regional=True), at)
 
 
-def _choose_sheet(path: Path, heads: dict[str, tuple[bool, pl.DataFrame]], wish: str | None) -> str:
+def _choose_sheet(
+    file: LogFile, heads: dict[str, tuple[bool, pl.DataFrame]], wish: str | None
+) -> str:
     if wish is None:
         found = [name for name, (visible, head) in heads.items() if visible and min(head.shape) > 1]
     else:
@@ -209,5 +233,5 @@ def _choose_sheet(path: Path, heads: dict[str, tuple[bool, pl.DataFrame]], wish:
     problem = "more than one sheet with a table" if found else "no table"
     problem += "" if wish is None else f" on a sheet called '{wish}'"
     raise InputError(
-        f"{path} has {problem}. Its sheets are: {listed(heads)}. Name one with --sheet."
+        f"{file} has {problem}. Its sheets are: {listed(heads)}. Name one with --sheet."
     )

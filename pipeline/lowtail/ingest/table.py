@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -14,13 +14,17 @@ import polars as pl
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
 from lowtail.ingest.names import bare, fold, listed
+from lowtail.ingest.peers import Fault, Peers
 
 FILE, ROW = "lowtail:file", "lowtail:row"
 
 
 @dataclass(frozen=True)
 class Table:
-    """`frame` has the user's columns, FILE (an index into `files`) and ROW (the row's number)."""
+    """`frame` has the user's columns, FILE (an index into `files`) and ROW (the row's number).
+
+    It may be one share of the logs. `peers` gives the facts that depend on all of them.
+    """
 
     frame: pl.DataFrame
     name: str
@@ -28,6 +32,8 @@ class Table:
     blank_rows: int = 0
     notes: tuple[str, ...] = ()
     regional: bool = False  # saved in a way that leaves open whether 1.234 has a decimal point
+    sorted_by: tuple[str, ...] = (FILE, ROW)  # which of two shares' rows comes first
+    peers: Peers = field(default_factory=Peers)
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str, rows: int | Array = 1) -> Table:
@@ -59,16 +65,20 @@ class Table:
     def where(self, index: int) -> str:
         return f"{self.files[self[FILE][index]]}, row {self[ROW][index]}"
 
+    def rank(self, index: int) -> tuple[object, ...]:
+        return tuple(self[column].to_physical()[index] for column in self.sorted_by)
+
     def refuse(self, bad: pl.Series | Array, cells: pl.Series, problem: str) -> None:
         """Raise on the first of `cells` that is `bad`. In `problem`, {} stands for its value."""
+        self.peers.checks += 1
         if not bad.any():
             return
         rows = pl.Series(bad).arg_true()
         value = cells.slice(rows[0], 1).to_list()[0]
         shown = "an empty cell" if value in (None, "") else repr(str(value)[:60])
-        others = f" ({len(rows):,} rows are like this)" if len(rows) > 1 else ""
-        place = f"{self.where(rows[0])}, column '{cells.name}'{others}"
-        raise InputError(f"{place}: {problem.replace('{}', shown, 1)}")
+        place = f"{self.where(rows[0])}, column '{cells.name}'"
+        text, kind = f": {problem.replace('{}', shown, 1)}", (cells.name, problem)
+        raise self.peers.fail(Fault(place, text, kind, self.rank(rows[0]), len(rows)))
 
     @cached_property
     def _spellings(self) -> dict[str, str]:

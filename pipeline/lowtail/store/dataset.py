@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -14,40 +15,26 @@ from lowtail.core.objective import Objective
 from lowtail.core.schema import Schema
 from lowtail.core.transitions import Array, Transitions
 from lowtail.errors import InputError
-from lowtail.ingest import buckets
-from lowtail.ingest.dataset import COMPARE, GROUP_INDEX, Dataset, group_numbers, to_transitions
-from lowtail.ingest.digest import frame_digest
+from lowtail.ingest.dataset import COMPARE, Ingested, part_path, to_transitions
+from lowtail.ingest.digest import LENGTH
 
 FORMAT = 1
 MANIFEST = "dataset.json"
 TRANSITIONS = "transitions"
 
 
-def _part_path(folder: Path, index: int) -> Path:
-    return folder / TRANSITIONS / f"part-{index:05d}.parquet"
-
-
-def write_dataset(dataset: Dataset, folder: Path) -> str:
-    """Write into an empty staging folder, and return a digest of the dataset's content."""
+def write_manifest(dataset: Ingested, folder: Path) -> str:
+    """Describe the parts in `folder / TRANSITIONS`, and return a digest of the whole dataset."""
     manifest = {
         "format": FORMAT,
-        "rows": dataset.table.height,
+        "rows": sum(part.rows for part in dataset.parts),
         "loose": dataset.loose,
         "objective": asdict(dataset.objective),
         "schema": dataset.schema.model_dump(mode="json"),
+        "groups": dataset.groups,
+        "parts": [asdict(part) for part in dataset.parts],
     }
-    digest = frame_digest(dataset.table, json.dumps(manifest))
-    (folder / TRANSITIONS).mkdir(parents=True, exist_ok=True)
-    table, count = dataset.table, buckets.count_for(dataset.table.height)
-    if count > 1 and "group" in table.columns:
-        table = table.with_columns(pl.Series(GROUP_INDEX, group_numbers(table)))
-    places = buckets.of_ids(table["episode"], count)
-    parts = [table.filter(places == place) for place in np.unique(places)]
-    for index, part in enumerate(parts):
-        part.write_parquet(_part_path(folder, index), compression="lz4", statistics=False)
-    sizes = [{"rows": part.height, "episodes": (part["step"] == 0).sum()} for part in parts]
-    groups = table["group"].n_unique() if "group" in table.columns else (table["step"] == 0).sum()
-    manifest |= {"parts": sizes, "groups": groups}
+    digest = hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:LENGTH]
     text = json.dumps(manifest | {"digest": digest}, indent=2, allow_nan=False)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
     return digest
@@ -97,7 +84,7 @@ def group_count(folder: Path) -> int:
 
 
 def _read(folder: Path, index: int, columns: pl.Expr) -> pl.DataFrame:
-    rows, path = _manifest(folder)["rows"][index], _part_path(folder, index)
+    rows, path = _manifest(folder)["rows"][index], part_path(folder / TRANSITIONS, index)
     try:
         table = pl.scan_parquet(path, glob=False, hive_partitioning=False).select(columns).collect()
     except (OSError, pl.exceptions.PolarsError) as error:
