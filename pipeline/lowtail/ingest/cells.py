@@ -81,9 +81,9 @@ def _majority(shares: list[tuple[int, int]]) -> bool:
 
 
 def is_whole(numbers: pl.Series) -> bool:
-    return all(
-        ((part == part.floor()) & (part.abs() < 2**53)).all() for part in (numbers[:64], numbers)
-    )
+    if any(value % 1 for value in numbers[:16].to_list() if value):
+        return False
+    return ((numbers == numbers.floor()) & (numbers.abs() < 2**53)).all()
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -51,7 +51,8 @@ def _from_text(table: Table, cells: pl.Series) -> pl.Series:
     text = as_text(cells)
     spelt = text.unique(maintain_order=True).drop_nulls()
     values = [_parsed(each) for each in spelt]
-    unread = text.is_in(spelt.filter([value is None for value in values]).implode())
+    failed = pl.Series([value is None for value in values], dtype=pl.Boolean)
+    unread = text.is_in(spelt.filter(failed).implode())
     if mostly(table, ("labels", cells.name), unread.drop_nulls()):  # such as [18-25]
         return cells
     problem = '{} is not a list or record like the others. Write it as [1, 2] or {"a": 1}.'

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import polars as pl
 from lowtail.core.transitions import Array
 
 _OFFSET = np.dtype("<u8")
+_COPIED_TEXT = pl.CompatLevel.oldest()  # otherwise a slice is saved with all its column's text
 
 
 @contextmanager
@@ -41,15 +41,16 @@ def scatter(frame: pl.DataFrame, buckets: Array, count: int, path: Path) -> Arra
     """Save the rows so that `gather` can read one bucket's. Gives each bucket's size, [count]."""
     sizes = np.bincount(buckets, minlength=count)
     if count > 1:
-        frame = frame[np.argsort(buckets.astype(np.min_scalar_type(count)), kind="stable")]
+        frame = frame.rechunk()[
+            np.argsort(buckets.astype(np.min_scalar_type(count)), kind="stable")
+        ]
     offsets = [(count + 1) * _OFFSET.itemsize]
     with replacing(path) as file:
         file.seek(offsets[0])
         for start, size in zip(np.cumsum(sizes) - sizes, sizes, strict=True):
-            rows = io.BytesIO()
             if size:
-                frame.slice(start, size).write_ipc(rows, record_batch_size=int(size))
-            offsets.append(offsets[-1] + file.write(rows.getbuffer()))
+                frame.slice(start, size).write_ipc_stream(file, compat_level=_COPIED_TEXT)
+            offsets.append(file.tell())
         file.seek(0)
         file.write(np.array(offsets, _OFFSET).tobytes())
     return sizes
@@ -63,5 +64,5 @@ def gather(paths: list[Path], bucket: int) -> pl.DataFrame:
             file.seek(bucket * _OFFSET.itemsize)
             start, stop = np.frombuffer(file.read(2 * _OFFSET.itemsize), _OFFSET).tolist()
             file.seek(start)
-            frames += [pl.read_ipc(file.read(stop - start))] if stop > start else []
+            frames += [pl.read_ipc_stream(file.read(stop - start))] if stop > start else []
     return pl.concat(frames, rechunk=True)

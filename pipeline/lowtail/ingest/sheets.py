@@ -25,6 +25,7 @@ HEAD_LINES = 200
 SEPARATORS = ",;\t|"
 _PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)?")
 _QUICK_BYTES = 1 << 20
+_BLOCKS_AT_ONCE = 4
 BLOCK_BYTES = 8 << 20
 """How much delimited text is parsed at once. No row may be longer."""
 
@@ -108,49 +109,82 @@ def read_delimited(file: LogFile, settings: IngestSettings, quick: bool) -> Iter
         yield _with_titles(table, layout.titles)
 
 
-def _parse(
-    file: LogFile, layout: _Layout, encoding: str, floats: set[str], on_ragged: object = None
-) -> Iterator[pl.DataFrame]:
+def _options(
+    layout: _Layout, floats: set[str], on_ragged: object = None, quoted: bool = True
+) -> dict[str, object]:
     types = {name: pa.float64() if name in floats else pa.string() for name in layout.names}
-    with open_bytes(file) as stream:
-        batches = pyarrow.csv.open_csv(
-            stream,
-            pyarrow.csv.ReadOptions(
-                column_names=layout.names,
-                skip_rows=layout.skipped,
-                encoding=encoding,
-                block_size=BLOCK_BYTES,
-                use_threads=on_ragged is None,  # only one thread can number the rows
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=types, null_values=[""], strings_can_be_null=True
-            ),
-        )
-        yield from (pl.DataFrame(pa.Table.from_batches([batch])) for batch in batches)
-        yield pl.DataFrame(pa.Table.from_batches([], batches.schema))
+    return {
+        "parse_options": pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=quoted,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged,
+        ),
+        "convert_options": pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=[""], strings_can_be_null=True
+        ),
+    }
 
 
 def _read_regular(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Table]:
-    """A large file, with its decimals parsed on the way."""
+    """A large file, each block in parallel, with its numbers parsed on the way."""
     full = [row for row in layout.rows if len(row) == len(layout.names)]
     floats = {
         name
         for name, cells in zip(layout.names, zip(*full, strict=True), strict=False)
         if all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
     }
-    row = layout.skipped + 1
-    try:
-        for frame in _parse(file, layout, encoding, floats):
-            yield Table.of(frame, file.name, row)
-            row += frame.height
-    except pa.ArrowInvalid as error:
-        raise IrregularError from error
+    row, skipped = layout.skipped + 1, layout.skipped
+    for block, quoted in _blocks(file, encoding):
+        reading = pyarrow.csv.ReadOptions(column_names=layout.names, skip_rows=skipped)
+        try:
+            parsed = pyarrow.csv.read_csv(block, reading, **_options(layout, floats, quoted=quoted))
+        except pa.ArrowInvalid as error:
+            raise IrregularError from error
+        yield Table.of(pl.DataFrame(list(map(_as_integers, pl.DataFrame(parsed)))), file.name, row)
+        row, skipped = row + parsed.num_rows, 0
+
+
+def _blocks(file: LogFile, encoding: str) -> Iterator[tuple[pa.BufferReader, bool]]:
+    """Whole rows in UTF-8, and whether they hold quotes. Arrow's own stream uses only one core."""
+    buffer, kept = bytearray(_BLOCKS_AT_ONCE * BLOCK_BYTES), 0
+    with pa.transcoding_input_stream(open_bytes(file), encoding, "utf-8") as stream:
+        while filled := kept + stream.readinto(memoryview(buffer)[kept:]):
+            end = filled if filled == kept < len(buffer) else buffer.rfind(b"\n", 0, filled) + 1
+            quoted = buffer.find(b'"', 0, filled) >= 0
+            quotes = buffer.count(b'"', 0, end) if quoted else 0
+            while quotes % 2:  # that line end lies inside a value
+                end, later = buffer.rfind(b"\n", 0, end - 1) + 1, end
+                quotes -= buffer.count(b'"', end, later)
+            if not end:
+                raise IrregularError
+            yield pa.BufferReader(memoryview(buffer)[:end]), quoted
+            buffer[: filled - end], kept = buffer[end:filled], filled - end
+
+
+def _stream(
+    file: LogFile, layout: _Layout, encoding: str, on_ragged: object
+) -> Iterator[pl.DataFrame]:
+    """Every cell as text. The last frame is empty."""
+    reading = pyarrow.csv.ReadOptions(
+        column_names=layout.names,
+        skip_rows=layout.skipped,
+        encoding=encoding,
+        block_size=BLOCK_BYTES,
+        use_threads=False,  # only one thread can number the rows
+    )
+    with open_bytes(file) as stream:
+        batches = pyarrow.csv.open_csv(stream, reading, **_options(layout, set(), on_ragged))
+        yield from (pl.DataFrame(pa.Table.from_batches([batch])) for batch in batches)
+        yield pl.DataFrame(pa.Table.from_batches([], batches.schema))
+
+
+def _as_integers(cells: pl.Series) -> pl.Series:
+    """Text as integers, which are quicker to work on, if they give the same text back."""
+    if cells.dtype != pl.String or cells[:10].cast(pl.Int64, strict=False).count() == 0:
+        return cells
+    numbers = cells.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(cells) else cells
 
 
 def _read_as_text(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Table]:
@@ -166,7 +200,7 @@ def _read_as_text(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Tab
 
     start = layout.skipped + 1
     try:
-        for frame in _parse(file, layout, encoding, set(), on_ragged):
+        for frame in _stream(file, layout, encoding, on_ragged):
             skipped = np.array(blank, int)
             rows = np.arange(start, start + frame.height + len(skipped))
             rows = np.setdiff1d(rows, skipped, assume_unique=True)[: frame.height]

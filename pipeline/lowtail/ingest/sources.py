@@ -78,6 +78,7 @@ def joined(tables: list[Table]) -> Table:
             f"{first.name} gives one column different types: {first_line(error)}. "
             "Write every record in one way."
         ) from error
+    frame = frame.select(pl.exclude(FILE, ROW), FILE, ROW)
     return replace(first, frame=frame, blank_rows=sum(table.blank_rows for table in tables))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -100,9 +99,11 @@ def _write(order: Order, index: int, frame: pl.DataFrame, reading: Reading) -> W
     if order.groups:
         places = scratch.load(order.groups).to_series().search_sorted(frame["group"], "left")
         frame = frame.with_columns(places.cast(pl.Int64).alias(GROUP_INDEX))
-    content = io.BytesIO()  # polars would report a full disk as a fault in the data
-    frame.rechunk().write_parquet(content, compression="lz4", statistics=False)
     with scratch.replacing(part_path(order.parts, index), order.scratch) as file:
-        file.write(content.getbuffer())
-    record = PartRecord(frame.height, int((frame["step"] == 0).sum()), frame_digest(frame))
+        try:
+            frame.rechunk().write_parquet(file, compression="lz4", statistics=False)
+        except pl.exceptions.ComputeError as error:  # how polars reports a full disk
+            raise OSError(str(error).rpartition("IO error: ")[2]) from error
+    logged = frame if order.roles.next_state else frame.drop(pl.selectors.starts_with(NEXT))
+    record = PartRecord(frame.height, int((frame["step"] == 0).sum()), frame_digest(logged))
     return Written(reading, record, tally(frame, reading.schema, reading.objective))
