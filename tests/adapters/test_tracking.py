@@ -15,7 +15,7 @@ from mlflow import MlflowClient
 
 from lowtail.adapters import ui
 from lowtail.adapters.tracking import Tracker
-from lowtail.adapters.tracking_store import Store
+from lowtail.adapters.tracking_store import Receipt, Store
 from lowtail.errors import InputError
 from lowtail.store.run_folder import RunFolder, StageResult
 
@@ -35,7 +35,7 @@ def _figures_of_any_record(tmp_path_factory, monkeypatch):
         "module = sys.modules['lowtail.report.figures'] = types.ModuleType('figures')\n"
         "module.stage_figures = lambda path, stage: {stage: '<svg/>'}\n"
     )
-    monkeypatch.setenv("PYTHONPATH", str(folder))
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 def stages(path, tau=0.1):
@@ -119,6 +119,22 @@ def test_runs_can_create_one_store_at_once_and_a_deleted_store_is_refilled(tmp_p
     assert (first.problem, second.problem, first.store.lookup(count)) == (None, None, ["12"])
     Path("mlflow.db").unlink()
     assert mirror("a/run").store.lookup(count) == ["6"]
+
+
+def test_a_stage_that_is_repaired_after_the_mirror_met_it_is_recorded_once():
+    stages("run")
+    Path("run/dataset.json").write_text("{")
+    with Tracker("run") as tracker:
+        tracker.sync()
+        while Receipt.read(Path("run")) is None and tracker.problem is None:
+            time.sleep(0.1)
+        assert "ingest" not in finished(recorded()[1])
+        stages("run")
+    client, runs = recorded()
+    assert (tracker.problem, finished(runs)) == (None, EVERY_RUN)
+    (ingest,) = (run for run in runs if run.info.run_name == "ingest")
+    (name,) = ingest.data.metrics.keys() - {"seconds"}
+    assert len(client.get_metric_history(ingest.info.run_id, name)) == 1
 
 
 @pytest.mark.parametrize(("listens", "reason"), [(False, "refused"), (True, "no answer")])

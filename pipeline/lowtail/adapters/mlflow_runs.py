@@ -59,9 +59,9 @@ class Mirror:
         self.omissions: list[str] = []
 
     def update(self) -> None:
-        """Mirror the stages that have finished."""
+        """Mirror the stages that have finished. A damaged file may since have been repaired."""
         run = RunReader(self._path)
-        if not run.records or state(run) == self._state:
+        if not run.records or (state(run) == self._state and not self.omissions):
             return
         try:
             run_ids = self._write(run)
@@ -91,7 +91,7 @@ class Mirror:
             found = found or self._create(entry.name, entry.key, entry.record.started, entry.tags)
             self._mark(found, current=True)
             if found.info.status != "FINISHED":
-                self._fill(found.info.run_id, entry)
+                self._fill(found, entry)
             run_ids.append(found.info.run_id)
         for outdated in existing.values():
             self._mark(outdated, current=False)
@@ -129,13 +129,13 @@ class Mirror:
         if not current and found.info.status == "RUNNING":
             self._call("set_terminated", found.info.run_id, "KILLED")
 
-    def _fill(self, run_id: str, entry: _Entry) -> None:
-        """Log an entry. Its times are the stage's own, so MLflow ignores repeated points."""
-        record = entry.record
+    def _fill(self, found: Run, entry: _Entry) -> None:
+        """Log an entry. Its points all bear the run's start time, so MLflow ignores repeats."""
+        run_id, record = found.info.run_id, entry.record
         ended = int(1000 * (record.started + record.seconds))
         params = [Param(name, text) for name, text in dict(_flatten(entry.params)).items()]
         metrics = [
-            Metric(_name(name), value, ended, step)
+            Metric(_name(name), value, found.info.start_time, step)
             for name, values in entry.series.items()
             for step, value in enumerate(values)
             if value is not None and math.isfinite(value)
