@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lowtail.errors import InputError, LowtailError
 
 if TYPE_CHECKING:
+    from lowtail.api import explore as explore
     from lowtail.api import run as run
     from lowtail.api.grid import sweep as sweep
     from lowtail.api.policy import Policy as Policy
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Policy": "api.policy",
+    "explore": "api",
     "load_policy": "api.policy",
     "run": "api",
     "sweep": "api.grid",

@@ -10,11 +10,15 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from lowtail.errors import InputError
 from lowtail.ingest import read_settings_file
 from lowtail.stages.pipeline import Listener, Result, run_stages
 from lowtail.store.records import STAGES
+
+if TYPE_CHECKING:
+    from lowtail.exploration.folder import Explored
 
 Location = str | os.PathLike[str]
 QUIET = Listener()
@@ -61,6 +65,26 @@ def evaluate_on(
     from lowtail.stages.later import judge_later_logs
 
     return judge_later_logs(run, logs, given(settings), listener)
+
+
+def explore(
+    env: str,
+    out: Location | None = None,
+    *,
+    start: Location | None = None,
+    listener: Listener = QUIET,
+    **settings: Any,
+) -> Explored:
+    """Rep-UCB, or below a `tau` of 1 UCB-driven CVaR learning, in a Gymnasium environment.
+
+    `env` is "Id-v0" or "module:Id-v0". `start` is a run whose dataset is the starting point.
+    """
+    from lowtail.exploration.folder import explore_into
+
+    if not isinstance(env, str):
+        raise InputError("env must be an environment's id. Register yours with gymnasium.register.")
+    folder = out or default_folder(env.rpartition(":")[2])
+    return explore_into(env, folder, start, given(settings), listener)
 
 
 def given(settings: dict[str, Any]) -> dict[str, Any]:

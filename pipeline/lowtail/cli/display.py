@@ -51,13 +51,16 @@ class Display(Listener):
     def summary(self, summary: dict[str, Any]) -> None:
         """The policies side by side, and the verdict."""
         tail = f"CVaR at {summary['objective']['tau']:g} (95% interval)"
-        table = Table("policy", tail, "mean", "verdict", box=box.SIMPLE_HEAD)
+        played = any("rollouts" in entry for entry in summary["policies"].values())
+        headings = ["policy", tail, "mean", "verdict"] + ["CVaR in rollouts"] * played
+        table = Table(*headings, box=box.SIMPLE_HEAD)
         for name, entry in summary["policies"].items():
             cells = (
                 name,
                 figure(entry["cvar"]),
                 figure(entry["mean"], False),
                 entry.get("verdict", ""),
+                *([figure(entry["rollouts"]["cvar"])] if "rollouts" in entry else []),
             )
             table.add_row(
                 *map(Text, cells), style="bold" if name == summary["recommended"] else None

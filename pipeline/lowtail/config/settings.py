@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ImportString, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import Field, ImportString, Json, NonNegativeInt, PositiveInt, ValidationError
 
 from lowtail.config.ingest import IngestSettings
 from lowtail.config.section import CommaSeparated, Section
@@ -72,13 +72,22 @@ class EvaluateSettings(Section):
     policy: Annotated[tuple[Function, ...], CommaSeparated] = Field(
         default=(), exclude=True, description="module:function of each policy of your own."
     )
+    env: str | None = Field(
+        default=None,
+        exclude=True,
+        description="A Gymnasium environment in which to play each policy too: [module:]Id-v0.",
+    )
+    env_options: Json[dict[str, Any]] | dict[str, Any] = Field(
+        default={}, exclude=True, description='Its keywords, as JSON: {"map_name": "8x8"}.'
+    )
+    rollouts: int = Field(default=10_000, ge=2, description="Episodes to play for each policy.")
 
 
 class Settings(EvaluateSettings, BaselineSettings, PlanSettings, FitSettings, IngestSettings):
-    """Every setting. Functions are never saved, so that opening a run folder runs no code."""
+    """Every setting. What names code is never saved, so that opening a run folder runs none."""
 
     @classmethod
-    def merged(cls, *layers: Mapping[str, Any]) -> Settings:
+    def merged(cls, *layers: Mapping[str, Any]) -> Self:
         """The later layers win. A bad key or value is an `InputError`."""
         values = {key: value for layer in layers for key, value in layer.items()}
         if values.get("horizon") == float("inf"):

@@ -30,16 +30,19 @@ class Replay:
     at_rows: Callable[[Array, int, Array], Array] | None = None
 
 
-def of_member(member: Member, threshold: float, held_out: Transitions) -> Replay:
-    """One of our own policies."""
-    plan, ensemble = member.plan_for(threshold), Ensemble([member], threshold)
-
+def deciding(ensemble: Ensemble) -> Decide:
     def decide(states: Array, allowed: Array, step: int, earned: Array) -> Array:
         return ensemble.act(states, np.full(len(states), step), earned, allowed)
 
+    return decide
+
+
+def of_member(member: Member, threshold: float, held_out: Transitions) -> Replay:
+    """One of our own policies."""
+    plan = member.plan_for(threshold)
     return Replay(
         lambda step, earned: plan.anchor_actions(threshold, step, earned),
-        _on_rows(decide, held_out),
+        _on_rows(deciding(Ensemble([member], threshold)), held_out),
     )
 
 

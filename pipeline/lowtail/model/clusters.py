@@ -12,6 +12,7 @@ CHUNK = 1024
 POINTS_A_CENTRE = 12
 ROUNDS = 4
 CLEAR_GAP = 1.25
+TIGHT = 1.4
 STRAY = 9.0
 """A point is in no blob if it lies this many median deviations further out than is usual."""
 
@@ -53,10 +54,12 @@ def k_means(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
 
 
 def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tensor | None:
-    """The centres of fewer than `count` blobs, if Ward's tree of `points` has a clear gap."""
+    """The centres of fewer than `count` blobs: tight ones, or those at a gap in Ward's tree."""
     centres = k_means(points, count, rng)
     if len(centres) < 8:
         return None
+    if (tight := _tight_blobs(points, centres)) is not None:
+        return tight
     tree = _ward(centres)
     sizes, widths = _gaps(tree)
     if widths[0] < CLEAR_GAP:
@@ -66,10 +69,30 @@ def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tens
     return _settled(points, group_means(points, blobs, int(blobs.max()) + 1))
 
 
+def _tight_blobs(points: Tensor, centres: Tensor) -> Tensor | None:
+    """Centres joined where they lie within the noise of each other, if that leaves points close.
+
+    Under noise in many dimensions, splitting a blob hardly brings its points nearer to a centre.
+    Unlike Ward's heights, the links do not depend on how common each blob is.
+    """
+    from scipy.cluster.hierarchy import fcluster, single
+
+    gaps = distance_to(points, centres)
+    linked = fcluster(single(centres.double().numpy()), _radius(gaps), "distance")
+    owners = torch.from_numpy(linked)[nearest(points, centres)].unique(return_inverse=True)[1]
+    blobs = _settled(points, group_means(points, owners, int(owners.max()) + 1))
+    tight = distance_to(points, blobs).quantile(0.8) <= TIGHT * gaps.quantile(0.8)
+    return blobs if tight and 1 < len(blobs) <= len(centres) / 1.5 else None
+
+
+def _radius(gaps: Tensor) -> float:
+    return float(gaps.median() + STRAY * (gaps - gaps.median()).abs().median())
+
+
 def with_strays(points: Tensor, blobs: Tensor) -> Tensor:
     """`blobs`, and a centre for each knot of points outside them: a state too rare for a gap."""
     gaps = distance_to(points, blobs)
-    radius = gaps.median() + STRAY * (gaps - gaps.median()).abs().median()
+    radius = _radius(gaps)
     strays, found = points[gaps > radius], [blobs]
     while len(strays) and len(found) <= len(blobs):
         knot = (strays - strays[0]).norm(dim=1) <= 1.2 * radius

@@ -96,16 +96,17 @@ def fit(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) -> F
     data = logs.first
     held_out = assign_folds(data.groups, CHOOSING_PARTS, rng) == 1
     representations, losses = _represent(logs, np.unique(data.groups[held_out]), recipe, rng)
-    apart = recipe.exploring and representations[-1].exact
-    view = _View.of(representations[-1 if apart else 0], data, limit)
+    view = _View.of(representations[0], data, limit)
     if recipe.supplied is not None:
         errors = [(Hypothesis("linear", math.inf, *partitions(view.representation)[0]), math.nan)]
-    elif apart or not held_out.any():
+    elif not held_out.any():
         errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     else:
         trial = _trial(view, held_out, recipe.objective)
         blobs = [_View.of(each, data, limit) for each in representations[1:]]
         view, errors = _choose(trial, view, blobs, recipe.family)
+        if recipe.exploring and view.representation.exact:
+            errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     draft = Draft.of(
         view.representation, errors[0][0], view.anchors, view.rows, limit, recipe.supplied
     )

@@ -48,6 +48,10 @@ def returns_to_go(data: Transitions, objective: Objective) -> Array:
     return total
 
 
+def return_range(data: Transitions, objective: Objective) -> float:
+    return float(np.ptp(np.append(returns_to_go(data, objective), 0)))
+
+
 def plan_model(
     model: FittedModel,
     data: Transitions,
@@ -60,7 +64,7 @@ def plan_model(
 ) -> Plans:
     """Solve a model that was fitted on `data`. `by_range` scales the penalty as the paper does."""
     if by_range:
-        rule = replace(rule, scale=float(np.ptp(np.append(returns_to_go(data, objective), 0))))
+        rule = replace(rule, scale=return_range(data, objective))
     low_rank, stationary = model.low_rank, model.stationary
     neutral = neutral_sweep(low_rank, objective, rule, stationary=stationary, device=device)
     grid = budget_grid(data, objective, neutral, size, shifted=low_rank.shift_range != (0, 0))

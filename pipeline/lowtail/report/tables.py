@@ -22,6 +22,7 @@ _ABSENT = dict.fromkeys(_FIGURES, UNKNOWN) | {
     "worst_outcome_chance": None,
     "coverage": {"status": "unknown", "relative_condition_number": None},
     "cross_checks": {},
+    "rollouts": None,
 }
 _ABOUT = {
     LOGGED: "The decisions in the logs.",

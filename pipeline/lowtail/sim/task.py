@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,25 +106,36 @@ class Task:
             totals[move.before.episodes] += self.gamma**move.before.step * move.rewards
         return totals
 
+    def begin(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """First hidden states, and the values of their wandering columns."""
+        states = rng.choice(self.dynamics.end, count, p=self.dynamics.start)
+        return states, rng.normal(size=(count, self.wandering))
+
+    def move(
+        self, steps: Any, states: Array, noise: Array, actions: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array, Array]:
+        """The next states and wandering values, the rewards, and the ends, where states stay."""
+        successors, rewards = self.dynamics.sample(steps, states, actions, rng)
+        ended = successors == self.dynamics.end
+        noise = WANDER * noise + np.sqrt(1 - WANDER**2) * rng.normal(size=noise.shape)
+        return np.where(ended, states, successors), noise, rewards, ended
+
+    def see(self, states: Array, noise: Array, rng: np.random.Generator) -> Columns:
+        return self.observe(states, rng) | {f"trend_{i}": x for i, x in enumerate(noise.T)}
+
     def _play(
         self, decide: Callable[[_Moment], Array], count: int, rng: np.random.Generator
     ) -> Iterator[_Move]:
-        states = rng.choice(self.dynamics.end, count, p=self.dynamics.start)
-        noise = rng.normal(size=(count, self.wandering))
-        now = _Moment(0, np.arange(count), states, self._see(states, noise, rng), np.zeros(count))
+        states, noise = self.begin(count, rng)
+        now = _Moment(0, np.arange(count), states, self.see(states, noise, rng), np.zeros(count))
         while now.step < self.horizon and len(now.episodes):
             actions = decide(now)
-            successors, rewards = self.dynamics.sample(now.step, now.states, actions, rng)
-            live = successors != self.dynamics.end
-            noise = WANDER * noise + np.sqrt(1 - WANDER**2) * rng.normal(size=noise.shape)
-            seen = self._see(np.where(live, successors, now.states), noise, rng)
-            yield _Move(now, actions, rewards, ~live, seen)
+            successors, noise, rewards, ended = self.move(now.step, now.states, noise, actions, rng)
+            seen, live = self.see(successors, noise, rng), ~ended
+            yield _Move(now, actions, rewards, ended, seen)
             earned = now.earned + self.gamma**now.step * rewards
             seen, noise = {name: column[live] for name, column in seen.items()}, noise[live]
             now = _Moment(now.step + 1, now.episodes[live], successors[live], seen, earned[live])
-
-    def _see(self, states: Array, noise: Array, rng: np.random.Generator) -> Columns:
-        return self.observe(states, rng) | {f"trend_{i}": x for i, x in enumerate(noise.T)}
 
     def _rows(self, move: _Move) -> Columns:
         now = move.before

@@ -13,8 +13,8 @@ from lowtail.core.transitions import Array
 from lowtail.errors import InputError
 from lowtail.evaluation import replay
 from lowtail.evaluation.fold import Fold
-from lowtail.evaluation.replay import Replay
-from lowtail.planning.policy import Member
+from lowtail.evaluation.replay import Decide, Replay
+from lowtail.planning.policy import Ensemble, Member
 from lowtail.stages.baselines import ABLATIONS, FOLDER, PEERS
 from lowtail.stages.context import Context, Share
 from lowtail.stages.plan import aim_of, in_user_sign
@@ -29,6 +29,7 @@ class Candidate:
 
     replay: Callable[[Share, Fold], Replay]
     source: str
+    decide: Decide | None = None  # what ships, where it can act in any state
     every_fold: bool = True  # otherwise it learned from all folds but the first
     refitted: bool = False  # what ships is the average of the policies that are judged
     details: dict[str, Any] = field(default_factory=dict)
@@ -69,7 +70,8 @@ def _ours(context: Context, name: str) -> Candidate:
         return replay.of_member(members[share.member], aim.threshold, fold.data)
 
     aim = aim_of([member.plans for member in members], settings, sign)
-    return Candidate(for_fold, "lowtail", refitted=True, details=in_user_sign(aim, sign))
+    decide = replay.deciding(Ensemble(members, aim.threshold))
+    return Candidate(for_fold, "lowtail", decide, refitted=True, details=in_user_sign(aim, sign))
 
 
 def _peer(context: Context, name: str) -> Candidate:
@@ -83,12 +85,14 @@ def _peer(context: Context, name: str) -> Candidate:
     def for_fold(share: Share, fold: Fold) -> Replay:
         return replay.of_function(decide, fold.model, fold.data, budgeted=False)
 
-    return Candidate(for_fold, "d3rlpy", every_fold=False)
+    return Candidate(for_fold, "d3rlpy", decide, every_fold=False)
 
 
 def _function(context: Context, function: Callable[..., Any]) -> Candidate:
     decide = own_policy(function.__name__, function, context.schema)
-    return Candidate(lambda _, fold: replay.of_function(decide, fold.model, fold.data), "function")
+    return Candidate(
+        lambda _, fold: replay.of_function(decide, fold.model, fold.data), "function", decide
+    )
 
 
 def _column(context: Context, name: str) -> Candidate:

@@ -20,13 +20,12 @@ from lowtail.core.schema import Schema
 from lowtail.core.totals import Totals
 from lowtail.core.transitions import Array, Transitions
 from lowtail.coverage.condition import Span
-from lowtail.errors import InputError
 from lowtail.evaluation.fold import earnings_grid
 from lowtail.model.fit import assign_folds
 from lowtail.model.fitted import FittedModel, Located
 from lowtail.model.representation import SuppliedFeatures
 from lowtail.planning.policy import Member
-from lowtail.stages.workers import Done, Job, in_threads
+from lowtail.stages.workers import Done, Job, checked_device, in_threads
 from lowtail.store import dataset
 from lowtail.store.members import PLAN, read_models, read_plans
 from lowtail.store.run_reader import RunReader
@@ -74,9 +73,7 @@ class Context:
 
     @cached_property
     def device(self) -> str:
-        if self.settings.device != "cpu" and not torch.cuda.is_available():
-            raise InputError("device is cuda, but torch finds no GPU. Use --device cpu.")
-        return self.settings.device
+        return checked_device(self.settings.device)
 
     @cached_property
     def models(self) -> list[FittedModel]:

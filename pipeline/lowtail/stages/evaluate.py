@@ -39,9 +39,13 @@ UNSPLIT = "The logs hold one episode or group, so none could be held out. Log mo
 
 
 def params(context: Context) -> dict[str, Any]:
-    """What a function will do cannot be known from outside, so it is always judged afresh."""
-    names = [function.__name__ for function in context.settings.policy]
-    return {"policy": names, "attempt": uuid.uuid4().hex} if names else {}
+    """What a function or a simulator will do cannot be known, so with one the stage always runs."""
+    settings = context.settings
+    names = [function.__name__ for function in settings.policy]
+    own: dict[str, Any] = {"policy": names} if names else {}
+    if settings.env:
+        own |= {key: getattr(settings, key) for key in ("env", "env_options", "rollouts")}
+    return own and own | {"attempt": uuid.uuid4().hex}
 
 
 def work(context: Context, folder: Path) -> StageResult:
@@ -61,7 +65,8 @@ def judge(
     """Judge each member on its held-out fold, or every member on `later` logs."""
     tau, totals = context.tau, Totals.of([later], context.objective) if later else context.totals
     jury = _Jury(context, later, totals.group_count)
-    named, (judged, deterministic) = jury.named, jury.by_fold()
+    named, played = jury.named, _played(context, jury.named)
+    judged, deterministic = jury.by_fold()
     bounds, seen = totals.bounds, observed(totals, tau)
     modelled = pooled(judged[LOGGED], tau)
     misfit = misfit_of(modelled, seen)
@@ -84,6 +89,7 @@ def judge(
     policies = {LOGGED: table.practice()}
     for name, candidate in named.items():
         policies[name] = table.entry(name, candidate, found[name], verdicts[name])
+        policies[name] |= {"rollouts": played[name]} if name in played else {}
     checks = _checks(evidence, modelled, later or context.logs.first, context.schema.sign)
     recommended = recommend(verdicts, PRIMARY, LOGGED)
     result = StageResult(
@@ -94,6 +100,14 @@ def judge(
     )
     everything = {LOGGED: evidence.practice} | found
     return result, {k: describe_distribution(v, context.schema.sign) for k, v in everything.items()}
+
+
+def _played(context: Context, named: dict[str, Candidate]) -> dict[str, dict[str, Any]]:
+    if not context.settings.env:
+        return {}
+    from lowtail.stages.rollouts import rollouts  # imports Gymnasium
+
+    return rollouts(context, {name: each.decide for name, each in named.items() if each.decide})
 
 
 @dataclass
@@ -240,6 +254,8 @@ def _flat(entry: dict[str, Any], recommended: bool) -> dict[str, Any]:
             f"{name}_low": figure["low"],
             f"{name}_high": figure["high"],
         }
+    for name in ("cvar", "mean") if "rollouts" in entry else ():
+        flat[f"rollout_{name}"] = entry["rollouts"][name]["estimate"]
     return flat | {
         "effective_sample_size": entry["effective_sample_size"],
         "relative_condition_number": entry["coverage"]["relative_condition_number"],

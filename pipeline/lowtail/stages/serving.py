@@ -23,6 +23,7 @@ from lowtail.stages.context import Context
 from lowtail.stages.plan import aim_of
 from lowtail.stages.workers import in_threads, one_core_each
 from lowtail.store.records import LOGGED, PRIMARY
+from lowtail.store.rounds import Round, read_policy, read_rounds
 from lowtail.store.run_reader import RunReader
 
 ROWS_A_JOB = 25_000
@@ -52,6 +53,8 @@ class Served:
 def load_served(path: str | os.PathLike[str], name: str, given: dict[str, Any]) -> Served:
     run = RunReader(path)
     context = Context(run, Settings.merged(given), lambda done, total: None)
+    if "ingest" not in run.records and (rounds := read_rounds(run.path))[1:]:
+        return _explored(context, rounds, name, given)
     run.require("fit")
     run.require("plan")
     trained = run.require("baselines").params["baselines"] if "baselines" in run.records else []
@@ -68,6 +71,22 @@ def load_served(path: str | os.PathLike[str], name: str, given: dict[str, Any]) 
     aim = aim_of([member.plans for member in members], settings, context.schema.sign, strict=True)
     ensemble = Ensemble(members, aim.threshold)
     return Served(context.schema, context.objective, aim.threshold, ensemble.decide)
+
+
+def _explored(context: Context, rounds: list[Round], name: str, given: dict[str, Any]) -> Served:
+    """An exploration's best policy, or that of the round which `name` gives."""
+    named = {f"round-{done.number}": done for done in rounds[1:]}
+    done = (named | {PRIMARY: rounds[rounds[-1].best or -1]}).get(name)
+    if done is None or done.learned is None:
+        raise InputError(
+            f"{context.run.path} has no policy {name!r}. It has round-1 to round-{len(named)}, "
+            "and with no name gives the best."
+        )
+    member = read_policy(context.run.path, done)
+    settings = done.params | {"min_mean": None} | context.settings.model_dump(include=set(given))
+    aim = aim_of([member.plans], settings, 1.0, strict=True)
+    decide = Ensemble([member], aim.threshold).decide
+    return Served(done.learned.columns, done.learned.objective, aim.threshold, decide)
 
 
 def _peer(context: Context, name: str) -> Callable[[Array, Array, Array, Array], Choices]:

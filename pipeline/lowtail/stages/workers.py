@@ -14,9 +14,17 @@ from typing import TypeVar
 
 import torch
 
+from lowtail.errors import InputError
+
 Job = TypeVar("Job")
 Done = TypeVar("Done")
 MOST_WORKERS = 4
+
+
+def checked_device(device: str) -> str:
+    if device != "cpu" and not torch.cuda.is_available():
+        raise InputError("device is cuda, but torch finds no GPU. Use --device cpu.")
+    return device
 
 
 @contextmanager

@@ -15,6 +15,9 @@ FORMAT = 1
 """The version of the run folder and of its summary."""
 
 STAGES = ("ingest", "fit", "plan", "coverage", "baselines", "evaluate", "report")
+EXPLORE = "explore"
+RECORDED = (*STAGES, EXPLORE)
+"""Whatever leaves a record in a folder."""
 
 PRIMARY, LOGGED = "rep-lcb", "logged"
 """The names of the planned policy and of current practice."""
@@ -93,7 +96,7 @@ def current(records: Iterable[StageRecord]) -> dict[str, StageRecord]:
     by_stage = {record.stage: record for record in records}
     kept: dict[str, StageRecord] = {}
     outputs: dict[str, str] = {}
-    for stage in STAGES:
+    for stage in RECORDED:
         record = by_stage.get(stage)
         if record is not None and record.after.items() <= outputs.items():
             kept[stage], outputs[stage] = record, record.outputs

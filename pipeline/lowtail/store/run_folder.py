@@ -24,6 +24,7 @@ from lowtail.errors import InputError, LowtailError
 from lowtail.store.files import digest, flush, remove, write_json
 from lowtail.store.records import (
     FORMAT,
+    RECORDED,
     STAGES,
     OutputFile,
     StageRecord,
@@ -62,7 +63,7 @@ class RunFolder(RunReader):
         path = Path(path)
         lock = FileLock(path / PRIVATE / "lock", blocking=False)
         try:
-            with _explained(f"Could not open {path}", InputError):
+            with explained(f"Could not open {path}", InputError):
                 _claim(path, create, lock)
                 run = cls(path)
                 run._recover()
@@ -76,14 +77,14 @@ class RunFolder(RunReader):
         return RunReader(path)
 
     def save_settings(self, settings: dict[str, Any]) -> None:
-        with _explained(f"Could not save the settings in {self.path}"):
+        with explained(f"Could not save the settings in {self.path}"):
             write_json(self.path / SETTINGS, settings)
 
     def execute(
         self, stage: str, *, after: Sequence[str], params: dict[str, Any], work: Work
     ) -> tuple[StageRecord, bool]:
         """Run a stage unless it is up to date. Gives its record, and whether it was skipped."""
-        if not set(after) <= set(STAGES[: STAGES.index(stage)]):
+        if not set(after) <= set(RECORDED[: RECORDED.index(stage)]):
             raise ValueError(f"{stage} can only follow earlier stages, not {after}.")
         inputs = {name: self.require(name).outputs for name in after}
         fingerprint = digest([stage, version("lowtail"), params, inputs])
@@ -91,7 +92,7 @@ class RunFolder(RunReader):
         if old and old.fingerprint == fingerprint and not self.damaged_file(stage):
             return old, True
         draft = StageRecord(stage=stage, fingerprint=fingerprint, params=params, after=inputs)
-        with _explained(f"The {stage} stage could not finish in {self.path}"):
+        with explained(f"The {stage} stage could not finish in {self.path}"):
             try:
                 record = self._prepare(draft, work)
                 self._commit(record)
@@ -105,7 +106,7 @@ class RunFolder(RunReader):
             record, staging = other.require(stage), self.path / _STAGING
             if stage not in current([*self.records.values(), record]):
                 return
-            with _explained(f"Could not copy the {stage} stage to {self.path}"):
+            with explained(f"Could not copy the {stage} stage to {self.path}"):
                 try:
                     (staging / "files").mkdir(parents=True)
                     for file in record.files:
@@ -120,7 +121,7 @@ class RunFolder(RunReader):
     def drop(self, stage: str) -> None:
         """Remove a stage, if it is there, and every stage that read it."""
         if stage in self.records:
-            with _explained(f"Could not remove the {stage} stage from {self.path}"):
+            with explained(f"Could not remove the {stage} stage from {self.path}"):
                 self._keep_only(current(r for r in self.records.values() if r.stage != stage))
                 write_json(self.path / SUMMARY, self.summary)
 
@@ -165,7 +166,7 @@ class RunFolder(RunReader):
 
     def _keep_only(self, records: dict[str, StageRecord]) -> None:
         """Delete every other stage, latest first, and the summary if it quoted one."""
-        for stage in reversed(STAGES):
+        for stage in reversed(RECORDED):
             file = self.record_path(stage)
             if stage not in records and file.exists():
                 remove(self.path / SUMMARY)
@@ -210,7 +211,7 @@ def _claim(path: Path, create: bool, lock: FileLock) -> None:
 
 
 @contextmanager
-def _explained(failure: str, kind: type[LowtailError] = LowtailError) -> Iterator[None]:
+def explained(failure: str, kind: type[LowtailError] = LowtailError) -> Iterator[None]:
     """Turn a refusal by the file system into one message."""
     try:
         yield

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lowtail.errors import InputError
-from lowtail.store.records import FORMAT, STAGES, StageRecord, current, summarise
+from lowtail.store.records import FORMAT, RECORDED, STAGES, StageRecord, current, summarise
 
 PRIVATE = ".lowtail"
 """The folder of bookkeeping that also marks a run folder as ours."""
@@ -35,7 +35,7 @@ class RunReader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.id = read_marker(self.path).id
-        found = (read_record(self.record_path(stage)) for stage in STAGES)
+        found = (read_record(self.record_path(stage)) for stage in RECORDED)
         self.records = current(record for record in found if record is not None)
         self._verified: set[str] = set()
 
