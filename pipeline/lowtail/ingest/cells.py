@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from lowtail.errors import InputError
@@ -112,7 +113,7 @@ def try_numbers(cells: pl.Series, table: Table | None = None) -> tuple[pl.Series
     """
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         numbers = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
-        return _without_nan(numbers), pl.repeat(False, len(cells), eager=True)
+        return _without_nan(numbers), pl.Series(np.zeros(len(cells), bool))
     if cells.dtype == pl.Duration:
         return try_numbers(cells.dt.total_microseconds() / 1e6)
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):

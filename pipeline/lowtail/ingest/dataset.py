@@ -53,10 +53,21 @@ class Dataset(Ingested):
         return to_transitions(self.table, self.schema, self.loose)
 
 
+def as_floats(columns: list[pl.Series]) -> pl.DataFrame:
+    """Encoded or labelled columns, with each category as its index."""
+    return pl.DataFrame(
+        [
+            (cells if cells.dtype.is_float() else cells.to_physical())
+            .cast(pl.Float64)
+            .alias(str(i))
+            for i, cells in enumerate(columns)
+        ]
+    )
+
+
 def as_matrix(columns: list[pl.Series]) -> Array:
-    """Encoded or labelled columns as [N, F] floats, NaN where empty."""
-    floats = [cells.to_physical().cast(pl.Float64).alias(str(i)) for i, cells in enumerate(columns)]
-    return pl.DataFrame(floats).to_numpy(order="c", writable=True)
+    """[N, F] floats, NaN where empty."""
+    return as_floats(columns).to_numpy(order="c", writable=True)
 
 
 def state_matrix(table: pl.DataFrame, schema: Schema, prefix: str = STATE) -> Array:

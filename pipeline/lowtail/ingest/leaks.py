@@ -16,7 +16,7 @@ import polars.selectors as cs
 from lowtail.core.schema import Feature, Schema
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
-from lowtail.ingest.dataset import STATE, as_matrix
+from lowtail.ingest.dataset import STATE, as_floats
 from lowtail.ingest.names import words
 from lowtail.ingest.roles import Roles
 
@@ -47,7 +47,7 @@ _FORMS = {"code", "id", "index", "name", "label", "copy", "raw", "amount", "valu
 def check_leaks(frame: pl.DataFrame, schema: Schema, roles: Roles, source: str) -> list[str]:
     """Stop at a leak in a state that the program chose; warn of one that the user named."""
     features = schema.present_features
-    columns = [frame[STATE + f.name].to_physical().cast(pl.Float64) for f in features]
+    columns = as_floats([frame[STATE + feature.name] for feature in features])
     warnings = []
     found = [*_action_leaks(frame, schema, roles, columns), *_outcome_leaks(frame, columns)]
     for index, what in dict(found).items():
@@ -67,9 +67,9 @@ def _spread(count: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLE), replace=False))
 
 
-def _at(columns: list[pl.Series], rows: Array) -> Array:
+def _at(columns: pl.DataFrame, rows: Array) -> Array:
     """[F, n], with "not measured" as a value of its own."""
-    return np.nan_to_num(as_matrix([cells.gather(rows) for cells in columns]).T, nan=-np.pi)
+    return np.nan_to_num(columns[rows].to_numpy().T, nan=-np.pi)
 
 
 def _distinct(values: Array) -> int:
@@ -99,7 +99,7 @@ def _collinear(one: Array, other: Array) -> bool:
 
 
 def _action_leaks(
-    frame: pl.DataFrame, schema: Schema, roles: Roles, columns: list[pl.Series]
+    frame: pl.DataFrame, schema: Schema, roles: Roles, columns: pl.DataFrame
 ) -> Iterator[tuple[int, str]]:
     rows = _spread(frame.height)
     states, logged = _at(columns, rows), frame["action"].gather(rows)
@@ -149,7 +149,7 @@ def _separates(values: Array, action: Array) -> bool:
     return unshared and switches == _distinct(action) - 1 < len(action) / 4
 
 
-def _outcome_leaks(frame: pl.DataFrame, columns: list[pl.Series]) -> Iterator[tuple[int, str]]:
+def _outcome_leaks(frame: pl.DataFrame, columns: pl.DataFrame) -> Iterator[tuple[int, str]]:
     rewards = frame["reward"].to_numpy()
     starts = np.flatnonzero(frame["step"].to_numpy() == 0)
     picked = _spread(len(starts))
@@ -157,7 +157,7 @@ def _outcome_leaks(frame: pl.DataFrame, columns: list[pl.Series]) -> Iterator[tu
     returns = np.add.reduceat(rewards, starts)[picked]
     ended = frame["terminated"].gather(last).to_numpy().astype(float)
     at_first, at_middle, at_last = (_at(columns, r) for r in (first, (first + last) // 2, last))
-    if len(columns) == 1:
+    if columns.width == 1:
         return
     long, ragged, varied = last > first, _varies(last - first), _varies(returns)
     outcomes = [each for each in (returns, rewards[last]) if _varies(each)]
@@ -171,7 +171,7 @@ def _outcome_leaks(frame: pl.DataFrame, columns: list[pl.Series]) -> Iterator[tu
             yield index, "the episode's return"
         elif varied and np.allclose(end, returns) and np.allclose(start, rewards[first]):
             yield index, "the reward on the same row"
-        elif ragged and _marks_ends(columns[index], last[ended > 0], starts):
+        elif ragged and _marks_ends(columns.to_series(index), last[ended > 0], starts):
             yield index, "the end of the episode (if it is the end flag, add --terminated)"
 
 

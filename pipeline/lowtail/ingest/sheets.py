@@ -103,9 +103,13 @@ def read_delimited(file: LogFile, settings: IngestSettings, quick: bool) -> Iter
     if not layout.rows:
         raise InputError(f"{file} has a header but no rows. Export the logs again.")
     with file.open() as stream:
-        quick = quick and stream.size() > _QUICK_BYTES
-    regular = quick and layout.separator != ";" and not settings.decimal
-    for table in (_read_regular if regular else _read_as_text)(file, layout, settings.encoding):
+        size = stream.size()
+    if quick and size > _QUICK_BYTES and layout.separator != ";" and not settings.decimal:
+        block = min(size + 1, _BLOCKS_AT_ONCE * BLOCK_BYTES)
+        tables = _read_regular(file, layout, _blocks(file, settings.encoding, block))
+    else:
+        tables = _read_as_text(file, layout, settings.encoding)
+    for table in tables:
         yield _with_titles(table, layout.titles)
 
 
@@ -126,7 +130,9 @@ def _options(
     }
 
 
-def _read_regular(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Table]:
+def _read_regular(
+    file: LogFile, layout: _Layout, blocks: Iterator[tuple[pa.BufferReader, bool]]
+) -> Iterator[Table]:
     """A large file, each block in parallel, with its numbers parsed on the way."""
     full = [row for row in layout.rows if len(row) == len(layout.names)]
     floats = {
@@ -135,7 +141,7 @@ def _read_regular(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Tab
         if all(map(_PLAIN_NUMBER.fullmatch, cells)) and any("." in cell for cell in cells)
     }
     row, skipped = layout.skipped + 1, layout.skipped
-    for block, quoted in _blocks(file, encoding):
+    for block, quoted in blocks:
         reading = pyarrow.csv.ReadOptions(column_names=layout.names, skip_rows=skipped)
         try:
             parsed = pyarrow.csv.read_csv(block, reading, **_options(layout, floats, quoted=quoted))
@@ -145,9 +151,9 @@ def _read_regular(file: LogFile, layout: _Layout, encoding: str) -> Iterator[Tab
         row, skipped = row + parsed.num_rows, 0
 
 
-def _blocks(file: LogFile, encoding: str) -> Iterator[tuple[pa.BufferReader, bool]]:
+def _blocks(file: LogFile, encoding: str, size: int) -> Iterator[tuple[pa.BufferReader, bool]]:
     """Whole rows in UTF-8, and whether they hold quotes. Arrow's own stream uses only one core."""
-    buffer, kept = bytearray(_BLOCKS_AT_ONCE * BLOCK_BYTES), 0
+    buffer, kept = bytearray(size), 0
     with pa.transcoding_input_stream(open_bytes(file), encoding, "utf-8") as stream:
         while filled := kept + stream.readinto(memoryview(buffer)[kept:]):
             end = filled if filled == kept < len(buffer) else buffer.rfind(b"\n", 0, filled) + 1
