@@ -171,6 +171,37 @@ def test_a_workbook_with_titles_and_several_sheets(tmp_path, clean):
         read(path, sheet="Old")
 
 
+def with_formula(path, column, shown):
+    """A log whose third row of data, on row 6 of the sheet, has a formula that failed."""
+    log = plain(tier=["a", "b", "a", "b", "a"], action=["up", "down", "down", "up", "down"])
+    with xlsxwriter.Workbook(path) as book:
+        log.write_excel(book, position="B3")
+        book.worksheets()[0].write_formula(5, 1 + log.columns.index(column), "=1/0", None, shown)
+    return log
+
+
+@pytest.mark.parametrize("column", ["episode", "x", "tier", "action", "reward"])
+@pytest.mark.parametrize("shown", ["#DIV/0!", "#NAME?"])
+def test_a_failed_formula_is_named(tmp_path, column, shown):
+    with_formula(path := tmp_path / "log.xlsx", column, shown)
+    with pytest.raises(InputError) as caught:
+        read(path)
+    assert f"row 6, column '{column}': '{shown}' is a formula's error" in str(caught.value)
+
+
+def test_a_failed_formula_saved_as_text_is_no_label(tmp_path):
+    plain(action=["a", "b", "#REF!", "a", "b"]).write_csv(path := tmp_path / "log.csv")
+    with pytest.raises(InputError, match="row 4, column 'action': '#REF!' is a formula's error"):
+        read(path)
+
+
+def test_a_failed_formula_may_be_ignored_or_mean_not_measured(tmp_path):
+    log = with_formula(path := tmp_path / "log.xlsx", "x", "#NAME?")
+    assert_same(read(path, ignore="x"), read(log.drop("x")))
+    with_formula(path, "x", "#N/A")
+    assert read(path).table["state:x"].to_list() == [0.5, 1.5, None, 3.5, 4.5]
+
+
 def test_a_folder_is_its_tables_and_they_must_agree(tmp_path, clean):
     business().head(4).write_csv(tmp_path / "a.csv")
     business()[4:, ::-1].write_parquet(tmp_path / "b.parquet")

@@ -16,7 +16,7 @@ from lowtail.ingest import episodes as ep
 from lowtail.ingest.actions import action_values, learn_actions, require_actions
 from lowtail.ingest.allowed import read_allowed
 from lowtail.ingest.boundaries import chained_rows, find_starts
-from lowtail.ingest.cells import as_ids, as_numbers, blanked
+from lowtail.ingest.cells import as_ids, as_numbers, blanked, refuse_formula_errors
 from lowtail.ingest.dataset import COMPARE, NEXT, STATE
 from lowtail.ingest.features import encode_feature, learn_feature
 from lowtail.ingest.history import earlier, with_history
@@ -42,6 +42,7 @@ def name_episodes(
 
     Where no column names them they count from 0, and -1 goes on from the share before.
     """
+    refuse_formula_errors(table, roles.used)
     if roles.episode:
         return ep.Layout(), as_ids(table, roles.episode, "episode")
     terminated, truncated = ep.end_flags(table, roles)

@@ -16,6 +16,12 @@ SPACES = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff"
 MISSING = ["", "na", "n/a", "null", "nan", "#n/a", "<na>", "nat", "\\n"]
 MISSING_NUMBER = ["none", "nil", "-", "--", "?", "."]  # in a text column these may be labels
 FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+FORMULA_ERRORS = {
+    **{"Div0": "#DIV/0!", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"},
+    **{"Value": "#VALUE!", "Spill": "#SPILL!", "Calc": "#CALC!", "Other": "#ERROR!"},
+}
+"""What a spreadsheet shows for each kind of failed formula."""
+
 SAMPLE = 1000
 
 Kind = Literal["number", "flag", "time", "text"]
@@ -145,6 +151,14 @@ def as_numbers(table: Table, cells: pl.Series, fix: str = "Correct the cell.") -
     table.refuse(odd, cells, f"{{}} is not a number. {fix}")
     table.refuse(numbers.is_infinite(), cells, "{} is infinite. Correct the cell.")
     return numbers
+
+
+def refuse_formula_errors(table: Table, columns: Iterable[str]) -> None:
+    """Among labels, a failed formula would pass for one more label."""
+    problem = "{} is a formula's error. Correct it or, in a state column, empty the cell."
+    for cells in (table[column] for column in columns):
+        if cells.dtype == pl.String:
+            table.refuse(cells.is_in(list(FORMULA_ERRORS.values())), cells, problem)
 
 
 def as_flags(table: Table, cells: pl.Series) -> pl.Series:

@@ -47,7 +47,7 @@ def read_file(
 def _tables(file: LogFile, settings: IngestSettings, quick: bool) -> Iterator[Table]:
     readers: dict[str, Callable[[], Iterable[Table]]] = {
         "delimited": lambda: sheets.read_delimited(file, settings, quick),
-        "workbook": lambda: [sheets.read_workbook(file, settings)],
+        "workbook": lambda: [_read_workbook(file, settings)],
         "parquet": lambda: _numbered(file, _read_parquet(file)),
         "arrow": lambda: _numbered(file, _read_arrow(file)),
         "json": lambda: _numbered(file, _read_json(file, settings.encoding)),
@@ -71,6 +71,12 @@ def _tables(file: LogFile, settings: IngestSettings, quick: bool) -> Iterator[Ta
         ) from error
     except LookupError as error:
         raise InputError(f"Cannot read {file}: {error}. Check --encoding.") from error
+
+
+def _read_workbook(file: LogFile, settings: IngestSettings) -> Table:
+    from lowtail.ingest.workbooks import read_workbook  # fastexcel loads only when needed
+
+    return read_workbook(file, settings)
 
 
 def _numbered(file: LogFile, frames: Iterable[pl.DataFrame]) -> Iterator[Table]:

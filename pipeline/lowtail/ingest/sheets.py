@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them: delimited text and workbooks."""
+"""Delimited text as spreadsheets save it, and the header that any such table has."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ import pyarrow.csv
 from lowtail.config.ingest import IngestSettings
 from lowtail.errors import InputError
 from lowtail.ingest.files import LogFile
-from lowtail.ingest.names import counted, fold, listed
+from lowtail.ingest.names import counted
 from lowtail.ingest.table import Table
 
 HEAD_LINES = 200
@@ -62,7 +62,7 @@ def column_names(header: list[str], source: str) -> list[str]:
     return names
 
 
-def _with_titles(table: Table, titles: int) -> Table:
+def with_titles(table: Table, titles: int) -> Table:
     note = f"{table.name}: skipped {counted(titles, 'line')} above the header."
     return table.noting(note) if titles else table
 
@@ -110,7 +110,7 @@ def read_delimited(file: LogFile, settings: IngestSettings, quick: bool) -> Iter
     else:
         tables = _read_as_text(file, layout, settings.encoding)
     for table in tables:
-        yield _with_titles(table, layout.titles)
+        yield with_titles(table, layout.titles)
 
 
 def _options(
@@ -235,43 +235,3 @@ def _unquoted(frame: pl.DataFrame) -> list[pl.Series]:
     """Quotes that follow a space after the separator are still in their cells."""
     spaced = [cells for cells in frame if cells.str.starts_with(' "').any()]
     return [cells.str.replace(r'^ "(.*)"$', "$1") for cells in spaced]
-
-
-def read_workbook(file: LogFile, settings: IngestSettings) -> Table:
-    import fastexcel
-
-    whole = file.whole()
-    try:
-        book = fastexcel.read_excel(whole.getvalue() if isinstance(whole, io.BytesIO) else whole)
-        heads = {}
-        for name in book.sheet_names:
-            sheet = book.load_sheet(
-                name, header_row=None, skip_rows=0, n_rows=HEAD_LINES, dtypes="string"
-            )
-            heads[name] = sheet.visible == "visible", sheet.to_polars().fill_null("")
-        name = _choose_sheet(file, heads, settings.sheet)
-        rows = [list(row) for row in heads[name][1].rows()]
-        at = header_index(rows)
-        frame = book.load_sheet(name, header_row=at, schema_sample_rows=None).to_polars()
-    except fastexcel.FastExcelError as error:
-        raise ValueError(error) from error
-    if frame.is_empty():
-        raise InputError(f"{file} has a header but no rows. Export the logs again.")
-    frame.columns = column_names(rows[at], file.name)
-    return _with_titles(replace(Table.of(frame, file.name, at + 2), regional=True), at)
-
-
-def _choose_sheet(
-    file: LogFile, heads: dict[str, tuple[bool, pl.DataFrame]], wish: str | None
-) -> str:
-    if wish is None:
-        found = [name for name, (visible, head) in heads.items() if visible and min(head.shape) > 1]
-    else:
-        found = [name for name in heads if fold(name) == fold(wish) and heads[name][1].height]
-    if len(found) == 1:
-        return found[0]
-    problem = "more than one sheet with a table" if found else "no table"
-    problem += "" if wish is None else f" on a sheet called '{wish}'"
-    raise InputError(
-        f"{file} has {problem}. Its sheets are: {listed(heads)}. Name one with --sheet."
-    )
