@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import torch
 
+from ingest.samples import read_logs
 from lowtail.config.ingest import IngestSettings
 from lowtail.core.model import Features, LowRankModel, Outcomes
-from lowtail.ingest import read_logs
 
 GAMBLE = [
     [[(0.5, 0, 0), (0.5, 2, 1)], [(0.85, 4, 1), (0.15, -10, None)]],

@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
 import polars as pl
 
 from lowtail.config.ingest import IngestSettings
+from lowtail.core.transitions import Transitions
 from lowtail.errors import InputError
-from lowtail.ingest import Dataset, buckets, read_logs
+from lowtail.ingest import buckets, ingest_logs
+from lowtail.ingest.dataset import Ingested, to_transitions
+from lowtail.ingest.peers import Each
 from lowtail.ingest.sources import read_table
+
+
+@dataclass(frozen=True)
+class Dataset(Ingested):
+    """With every part in memory, one below the other."""
+
+    table: pl.DataFrame
+
+    def transitions(self) -> Transitions:
+        return to_transitions(self.table, self.schema, self.loose)
+
+
+def read_logs(source: object, settings: IngestSettings, each: Each = map) -> Dataset:
+    with TemporaryDirectory() as name:
+        folder = Path(name, "parts")
+        ingested = ingest_logs(source, settings, folder, each)
+        return Dataset(**vars(ingested), table=pl.read_parquet(folder))
 
 
 def read(source: object, **settings: object) -> Dataset:

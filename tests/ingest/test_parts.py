@@ -12,11 +12,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ingest.samples import assert_same, business, read, said
+from ingest.samples import assert_same, business, read, read_logs, said
 from lowtail.config.ingest import IngestSettings
 from lowtail.config.settings import Settings
 from lowtail.errors import InputError
-from lowtail.ingest import buckets, read_logs, readers, runs, scratch, sheets
+from lowtail.ingest import buckets, readers, runs, scratch, sheets
 from lowtail.stages import ingest as stage
 from lowtail.store import dataset as store
 

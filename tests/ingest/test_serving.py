@@ -73,7 +73,7 @@ from lowtail.core.schema import Schema
 from lowtail.ingest.encoding import encode_states
 schema = Schema.model_validate_json({read(plain()).schema.model_dump_json()!r})
 assert encode_states(schema, [[1], [2]]).tolist() == [[1], [2]] and "polars" not in sys.modules
-from lowtail.ingest import read_logs, read_rows, settings_template
+from lowtail.ingest import ingest_logs, read_rows, settings_template
 assert not {{"torch", "pandas", "d3rlpy", "minari", "h5py"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -32,7 +32,7 @@ def test_what_is_read_is_what_was_written(tmp_path):
     stored, original = store.read_transitions(tmp_path), dataset.transitions()
     for field in fields(stored):
         np.testing.assert_array_equal(getattr(stored, field.name), getattr(original, field.name))
-    assert store.read_compared_actions(tmp_path)["rule"].tolist() == [1] * 21
+    assert store.read_compared_part(tmp_path, 0)["rule"].tolist() == [1] * 21
     assert "rule" not in dataset.schema.state_columns
 
 
@@ -81,7 +81,7 @@ def test_parts_number_episodes_and_groups_over_the_whole_dataset(tmp_path, monke
     episodes = np.concatenate([part.episodes[part.first_rows] for part in parts])
     assert episodes.tolist() == list(range(40))
     groups = np.concatenate([part.groups for part in parts])
-    names = store.read_transition_table(tmp_path)["group" if group else "episode"]
+    names = pl.read_parquet(tmp_path / store.TRANSITIONS)["group" if group else "episode"]
     assert set(groups) == set(range(3 if group else 40))
     assert (
         len(set(zip(groups, names, strict=True))) == store.group_count(tmp_path) == len(set(groups))

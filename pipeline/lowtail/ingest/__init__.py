@@ -9,22 +9,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lowtail.ingest.dataset import Dataset as Dataset
     from lowtail.ingest.digest import source_digest as source_digest
     from lowtail.ingest.logs import ingest_logs as ingest_logs
     from lowtail.ingest.logs import read_later_logs as read_later_logs
-    from lowtail.ingest.logs import read_logs as read_logs
     from lowtail.ingest.rows import Rows as Rows
     from lowtail.ingest.rows import read_rows as read_rows
     from lowtail.ingest.settings_file import read_settings_file as read_settings_file
     from lowtail.ingest.template import settings_template as settings_template
 
 _MODULES = {
-    "Dataset": "dataset",
     "Rows": "rows",
     "ingest_logs": "logs",
     "read_later_logs": "logs",
-    "read_logs": "logs",
     "read_rows": "rows",
     "read_settings_file": "settings_file",
     "settings_template": "template",

@@ -43,16 +43,6 @@ class Ingested:
     groups: int
 
 
-@dataclass(frozen=True)
-class Dataset(Ingested):
-    """With every part in memory, one below the other."""
-
-    table: pl.DataFrame
-
-    def transitions(self) -> Transitions:
-        return to_transitions(self.table, self.schema, self.loose)
-
-
 def as_floats(columns: list[pl.Series]) -> pl.DataFrame:
     """Encoded or labelled columns, with each category as its index."""
     return pl.DataFrame(

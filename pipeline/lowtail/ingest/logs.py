@@ -19,7 +19,7 @@ from lowtail.core.schema import Schema
 from lowtail.core.transitions import Transitions
 from lowtail.ingest import account, buckets, leaks, scratch
 from lowtail.ingest.build import build, name_episodes
-from lowtail.ingest.dataset import Dataset, Ingested, part_path, to_transitions
+from lowtail.ingest.dataset import Ingested, part_path, to_transitions
 from lowtail.ingest.dealing import by_content
 from lowtail.ingest.episodes import with_episodes
 from lowtail.ingest.peers import Each
@@ -81,15 +81,6 @@ def _first_parts(order: Order, written: list[Written]) -> pl.DataFrame:
         if episodes >= leaks.SAMPLE or rows >= leaks.MOST_ROWS:
             break
     return frames[0] if len(frames) == 1 else pl.concat(frames).sort("episode", "step")
-
-
-def read_logs(source: object, settings: IngestSettings, each: Each = map) -> Dataset:
-    """`ingest_logs`, for logs whose dataset fits in memory."""
-    with TemporaryDirectory() as name:
-        folder = Path(name, "parts")
-        ingested = ingest_logs(source, settings, folder, each)
-        table = pl.concat(_scan(folder, i).collect() for i in range(len(ingested.parts)))
-    return Dataset(**vars(ingested), table=table)
 
 
 def read_later_logs(

@@ -8,7 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from lowtail.core.objective import Objective
@@ -107,17 +106,8 @@ def read_compared_part(folder: Path, index: int) -> dict[str, Array]:
     return {cells.name.removeprefix(COMPARE): cells.to_numpy(writable=True) for cells in table}
 
 
-def read_transition_table(folder: Path) -> pl.DataFrame:
-    """Every part in turn: one row a decision, in the user's own labels and sign."""
-    return pl.concat(_read(folder, index, pl.all()) for index in range(part_count(folder)))
-
-
 def read_transitions(folder: Path) -> Transitions:
+    """Every part in turn, for a dataset that fits in memory."""
     manifest = _manifest(folder)
-    return to_transitions(read_transition_table(folder), manifest["schema"], manifest["loose"])
-
-
-def read_compared_actions(folder: Path) -> dict[str, Array]:
-    """For each `compare` column, the index of its action on every row of the transitions."""
-    parts = [read_compared_part(folder, index) for index in range(part_count(folder))]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    table = pl.concat(_read(folder, index, pl.all()) for index in range(len(manifest["rows"])))
+    return to_transitions(table, manifest["schema"], manifest["loose"])
