@@ -18,7 +18,7 @@ from lowtail.stages.workers import checked_device, one_core_each
 from lowtail.store import dataset
 from lowtail.store.records import EXPLORE, StageResult
 from lowtail.store.rounds import LOGS, Round, drop_unfinished, read_rounds
-from lowtail.store.run_folder import RunFolder, RunReader, explained
+from lowtail.store.run_folder import RunFolder, RunReader
 
 MAY_CHANGE = ("episodes", "batch", "target", "device")
 """The settings that a resumed exploration need not share with its earlier rounds."""
@@ -59,25 +59,22 @@ def explore_into(
         RunFolder.open(path, create=True) as run,
         Tracker(path) as tracker,
         one_core_each(),
-        explained(f"The exploration could not go on in {path}"),
     ):
         listener.started(EXPLORE)
         exploration = Exploration(run.path, simulator, settings, _earlier(run, params))
-        if not exploration.rounds:
-            exploration.begin(params, Path(start) if start else None)
-        elif not exploration.finished:
-            exploration.resume()
-        while not exploration.finished:
-            listener.progressed(exploration.rounds[-1].episodes, settings.episodes)
-            exploration.advance()
-        rounds = exploration.rounds
-        values |= {"rounds": len(rounds) - 1, "seconds": round(rounds[-1].seconds, 3)}
-        finished = run.execute(EXPLORE, after=(), params=values, work=lambda _: _result(rounds))
-        listener.finished(*finished)
+
+        def work(_: Path) -> StageResult:
+            for done in exploration.go_on(params, Path(start) if start else None):
+                listener.progressed(done.episodes, settings.episodes)
+            return _result(exploration.rounds)
+
+        if not exploration.finished:
+            run.drop(EXPLORE)
+        listener.finished(*run.execute(EXPLORE, after=(), params=values, work=work))
         listener.started("tracking")
     if tracker.problem:
         listener.warn(tracker.problem)
-    return Explored(run.path, run.summary, rounds, tracker.problem)
+    return Explored(run.path, run.summary, exploration.rounds, tracker.problem)
 
 
 def _inherited(start: Path) -> tuple[dict[str, Any], str | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,17 @@ class Exploration:
         reached = target is not None and last.learned.cvar.low >= target
         return reached or last.episodes >= self._settings.episodes
 
-    def begin(self, params: dict[str, Any], start: Path | None) -> None:
+    def go_on(self, params: dict[str, Any], start: Path | None) -> Iterator[Round]:
+        """Play the rounds that are left. Gives the last finished round before each."""
+        if not self.rounds:
+            self._begin(params, start)
+        elif not self.finished:
+            self._resume()
+        while not self.finished:
+            yield self.rounds[-1]
+            self._advance()
+
+    def _begin(self, params: dict[str, Any], start: Path | None) -> None:
         """Round 0: uniform episodes, or the dataset of the run `start`."""
         clock, simulator = time.perf_counter(), self._collector.simulator
         count = 0 if start else min(FIRST_EPISODES, math.ceil(self._settings.episodes / 4))
@@ -77,7 +87,7 @@ class Exploration:
         seconds = time.perf_counter() - clock
         self._commit(Round(number=0, params=params, episodes=count, seconds=seconds), log, None)
 
-    def resume(self) -> None:
+    def _resume(self) -> None:
         """Take in what the finished rounds collected."""
         for done in self.rounds:
             log = read_log(self._folder, done)
@@ -86,8 +96,7 @@ class Exploration:
         if self.rounds[-1].learned is not None:
             self._policy = read_policy(self._folder, self.rounds[-1])
 
-    def advance(self) -> None:
-        """One round."""
+    def _advance(self) -> None:
         clock, rng, last = time.perf_counter(), self._rng(), self.rounds[-1]
         settings, objective = self._settings, self._objective(self._longest)
         kept = pl.concat(self._kept, how="vertical_relaxed")

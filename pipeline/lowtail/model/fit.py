@@ -104,7 +104,7 @@ def fit(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) -> F
     else:
         trial = _trial(view, held_out, recipe.objective)
         blobs = [_View.of(each, data, limit) for each in representations[1:]]
-        view, errors = _choose(trial, view, blobs, recipe.family)
+        view, errors = _choose(trial, view, blobs, recipe)
         if recipe.exploring and view.representation.exact:
             errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     draft = Draft.of(
@@ -124,7 +124,7 @@ def _trial(view: _View, held_out: Array, objective: Objective) -> Trial:
 
 
 def _choose(
-    trial: Trial, learned: _View, blobs: list[_View], family: Family | None
+    trial: Trial, learned: _View, blobs: list[_View], recipe: Recipe
 ) -> tuple[_View, list[tuple[Hypothesis, float]]]:
     """The view and the class to plan with, which comes first, and the other classes' errors.
 
@@ -132,7 +132,7 @@ def _choose(
     it memorised. An average error hardly shows that, so there a class that leans less on the
     network wins whenever it rivals the best.
     """
-    families: tuple[Family, ...] = (family,) if family else ("block", "smooth")
+    families: tuple[Family, ...] = (recipe.family,) if recipe.family else ("block", "smooth")
     scores = trial.scores(learned.representation, learned.rows.seen, families)
     finalists = [finalist(scores, each) for each in families]
     view, chosen = learned, min(finalists, key=lambda each: each.errors[SHORTFALLS])
@@ -140,7 +140,8 @@ def _choose(
         if finalists[-1].rivals(chosen, 1.0):
             chosen = finalists[-1]
     elif "block" in families:
-        for option, margin in [*((each, 2.0) for each in blobs), (learned, 1.0)]:
+        leeway = 4.0 if recipe.exploring else 2.0
+        for option, margin in [*((each, leeway) for each in blobs), (learned, 1.0)]:
             own = scores
             if option is not learned:
                 own = trial.scores(option.representation, option.rows.seen, ("block",))

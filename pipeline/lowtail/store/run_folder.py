@@ -63,7 +63,7 @@ class RunFolder(RunReader):
         path = Path(path)
         lock = FileLock(path / PRIVATE / "lock", blocking=False)
         try:
-            with explained(f"Could not open {path}", InputError):
+            with _explained(f"Could not open {path}", InputError):
                 _claim(path, create, lock)
                 run = cls(path)
                 run._recover()
@@ -77,7 +77,7 @@ class RunFolder(RunReader):
         return RunReader(path)
 
     def save_settings(self, settings: dict[str, Any]) -> None:
-        with explained(f"Could not save the settings in {self.path}"):
+        with _explained(f"Could not save the settings in {self.path}"):
             write_json(self.path / SETTINGS, settings)
 
     def execute(
@@ -92,7 +92,7 @@ class RunFolder(RunReader):
         if old and old.fingerprint == fingerprint and not self.damaged_file(stage):
             return old, True
         draft = StageRecord(stage=stage, fingerprint=fingerprint, params=params, after=inputs)
-        with explained(f"The {stage} stage could not finish in {self.path}"):
+        with _explained(f"The {stage} stage could not finish in {self.path}"):
             try:
                 record = self._prepare(draft, work)
                 self._commit(record)
@@ -106,7 +106,7 @@ class RunFolder(RunReader):
             record, staging = other.require(stage), self.path / _STAGING
             if stage not in current([*self.records.values(), record]):
                 return
-            with explained(f"Could not copy the {stage} stage to {self.path}"):
+            with _explained(f"Could not copy the {stage} stage to {self.path}"):
                 try:
                     (staging / "files").mkdir(parents=True)
                     for file in record.files:
@@ -121,7 +121,7 @@ class RunFolder(RunReader):
     def drop(self, stage: str) -> None:
         """Remove a stage, if it is there, and every stage that read it."""
         if stage in self.records:
-            with explained(f"Could not remove the {stage} stage from {self.path}"):
+            with _explained(f"Could not remove the {stage} stage from {self.path}"):
                 self._keep_only(current(r for r in self.records.values() if r.stage != stage))
                 write_json(self.path / SUMMARY, self.summary)
 
@@ -211,7 +211,7 @@ def _claim(path: Path, create: bool, lock: FileLock) -> None:
 
 
 @contextmanager
-def explained(failure: str, kind: type[LowtailError] = LowtailError) -> Iterator[None]:
+def _explained(failure: str, kind: type[LowtailError] = LowtailError) -> Iterator[None]:
     """Turn a refusal by the file system into one message."""
     try:
         yield
