@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -256,6 +257,43 @@ def test_jobs_may_run_elsewhere_backwards_and_twice(monkeypatch, elsewhere, epis
     assert stage.work(logs, chosen, Path("there"), each=each) == here
     assert files_in(Path("there")) == files_in(Path("here"))
     assert len(files_in(Path("here"))) == 1 + store.part_count(Path("here")) == 4
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("episodes", [True, False])
+def test_a_job_may_die_in_the_middle_of_any_file(monkeypatch, episodes):
+    rename, deaths = Path.replace, []
+
+    def each(function, jobs):
+        for job in jobs:
+            reached = set()
+
+            def cut_short(draft, path, reached=reached):
+                if path in reached:
+                    return rename(draft, path)
+                reached.add(path)
+                draft.write_bytes(draft.read_bytes()[:10])
+                raise Killed
+
+            with mock.patch.object(Path, "replace", cut_short):
+                while True:
+                    try:
+                        result = function(job)
+                        break
+                    except Killed:
+                        deaths.append(job)
+            yield result
+
+    monkeypatch.setattr(buckets, "PART_ROWS", 50)
+    (log() if episodes else log(episode=None, step=None)).write_csv("log.csv")
+    calm = stage.work("log.csv", Settings(), Path("calm"))
+    killed = stage.work("log.csv", Settings(), Path("killed"), each=lambda *a: list(each(*a)))
+    assert killed == calm
+    assert files_in(Path("killed")) == files_in(Path("calm"))
+    assert len(deaths) >= 12
 
 
 def test_no_job_or_result_grows_with_the_rows_of_a_part():

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -19,6 +18,7 @@ from ingest.samples import assert_same, business, plain, read
 from ingest.test_files import WRITERS
 from lowtail.errors import InputError
 from lowtail.ingest import source_digest
+from servers import running
 
 KEY, SECRET = "tester", "only-for-this-test"
 SERVICES = ("master", "volume", "filer", "s3")
@@ -62,19 +62,11 @@ def server(tmp_path_factory):
         *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
     ]
     url = f"http://127.0.0.1:{ports[SERVICES.index('s3')]}"
-    with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
+    with pytest.MonkeyPatch.context() as patch:
         isolate(patch, folder)
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-        try:
-            deadline = time.monotonic() + 120
-            while not can_write(url):
-                alive = process.poll() is None and time.monotonic() < deadline
-                assert alive, (folder / "log").read_text()
-                time.sleep(0.3)
+        with running(command, cwd=folder) as wait_until:
+            wait_until(lambda: put(url, "ready", b"yes"))
             yield url
-        finally:
-            process.kill()
-            process.wait()
 
 
 def put(url, key, content):
@@ -89,13 +81,6 @@ def put(url, key, content):
     with store.open_output_stream(f"logs/{key}", compression=None) as stream:
         stream.write(content)
     return f"s3://logs/{key}"
-
-
-def can_write(url):
-    try:
-        return put(url, "ready", b"yes")
-    except OSError:
-        return False
 
 
 @pytest.fixture

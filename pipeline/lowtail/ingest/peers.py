@@ -28,7 +28,8 @@ Decision = TypeVar("Decision")
 Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """`each(function, jobs)` gives the results in order, as `map` does.
 
-It may run a job in any process, and more than once. Faults in the logs come back as results.
+It may run a job in any process that sees the same files, and more than once, but no copy of a job
+may outlive the results. Faults in the logs come back as results, and other errors are raised.
 """
 
 
