@@ -4,6 +4,7 @@ python benchmarks/decision.py [TASK ...] [--rows 12000]
 
 Each runs on one thread, in turn, and its best time counts. d3rlpy has its default network and a
 standard scaler, and is handed numbers that are already encoded; the others get raw values.
+"onnx" gives all four outputs, and "onnx-action" only the action, as d3rlpy does.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ ROUNDS, CALLS = 40, 25
 Call = Callable[[], object]
 
 
-def onnx_call(file: Path, row: pl.DataFrame) -> Call:
+def onnx_calls(file: Path, row: pl.DataFrame) -> dict[str, Call]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -46,7 +48,12 @@ def onnx_call(file: Path, row: pl.DataFrame) -> Call:
     for name, columns in json.loads(session.get_modelmeta().custom_metadata_map["inputs"]).items():
         cells = row.select(column["name"] for column in columns).to_numpy()
         request[name] = cells.astype(object if columns[0]["kind"] == "text" else float)
-    return partial(session.run, None, request)
+    pruned = onnxruntime.RunOptions()
+    pruned.only_execute_path_to_fetches = True
+    return {
+        "onnx": partial(session.run, None, request),
+        "onnx-action": partial(session.run, ["action"], request, pruned),
+    }
 
 
 def d3rlpy_call(run: Path, head: Any) -> Call:
@@ -80,7 +87,7 @@ def measure(name: str, rows: int, run: Path) -> str:
     file, policy = export(run).onnx, lowtail.load_policy(run)
     times = best_times(
         {
-            "onnx": onnx_call(file, logs[:1]),
+            **onnx_calls(file, logs[:1]),
             "live": partial(policy.act, logs[:1], 0, 0.0),
             "cql": d3rlpy_call(run, d3rlpy.models.MeanQFunctionFactory()),
             "qr-cql": d3rlpy_call(run, d3rlpy.models.QRQFunctionFactory(n_quantiles=QUANTILES)),
@@ -88,7 +95,8 @@ def measure(name: str, rows: int, run: Path) -> str:
     )
     smooth = sum(member["class"].startswith("smooth") for member in members)
     facts = f"actions={len(task.labels)} steps={task.horizon} smooth_members={smooth}"
-    ratios = [f"onnx/{peer}={times['onnx'] / times[peer]:.2f}" for peer in ("cql", "qr-cql")]
+    pairs = product(("onnx", "onnx-action"), ("cql", "qr-cql"))
+    ratios = [f"{ours}/{peer}={times[ours] / times[peer]:.2f}" for ours, peer in pairs]
     figures = [f"{key}={value:.0f}" for key, value in times.items()]
     return " ".join([name, facts, f"MB={file.stat().st_size / 1e6:.1f}", *figures, *ratios])
 

@@ -31,11 +31,10 @@ def action_values(
             rows = values.unflatten(0, (-1, actions)).permute(0, 3, 2, 1).flatten(0, 1)
             table[filled : filled + len(rows)] = rows.numpy()
             filled += len(rows)
-    below = positions.op("Floor")
     cells = sight.clusters.pick(np.concatenate([each.cells * each.shape[3] for each in members]))
     starts = first_rows(request, members, [c * b for _, c, _, b in shapes], np.arange(2))
-    corners = (cells + below.cast(np.int64) + starts).pick(table)
-    shares = ((positions - below) * [-1, 1] + [1, 0]).reshape(0, 1, 2 * len(members))
+    corners = (cells + positions.cast(np.int64) + starts).pick(table)
+    shares = (positions.op("Mod", 1, fmod=1) - [1, 0]).op("Abs").reshape(0, 1, 2 * len(members))
     total = shares @ corners.reshape(0, 2 * len(members), 2 * actions)
     total = total.reshape(0, 2 * actions)
     return total @ np.kron([[1], [members[0].plan.rule.tie]], np.eye(actions)), total

@@ -18,7 +18,7 @@ class Budgets:
     """What is left to earn. Far off a grid every action moves alike, so that part is kept apart."""
 
     positions: Value  # [n, M, 1]: in steps from each grid's first point
-    surplus: Value  # [n, 1]: the shortfall that `positions` leaves out, summed over the members
+    surplus: Value  # [n, M]: the steps above each grid's top, which `positions` leaves out
     discounts: Value | None  # [n, 1]: γ to the power of the step, unless γ is 1
 
 
@@ -39,7 +39,7 @@ def budgets_of(request: Request, members: Sequence[Tables], sign: float) -> Budg
     high += [each.grids[0].size - 1 for each in members]
     below_top = exact.op("Min", high)
     positions = below_top.op("Max", low).reshape(0, 0, 1)
-    return Budgets(positions, (exact - below_top) @ spacing[:, None], discounts)
+    return Budgets(positions, exact - below_top, discounts)
 
 
 def first_rows(

@@ -51,10 +51,11 @@ def build(ensemble: Ensemble, schema: Schema, facts: dict[str, Any]) -> ModelPro
     fallback = graph.lift(2 * len(maps) * USABLE, np.float32).op("Div", practice)
     keys = usable.where(scores, fallback)
     keys = graph.if_given(request.allowed, partial(_masked, keys), keys)
-    best, second, supported = _ranked(keys, len(schema.combinations))
-    _name_actions(best, second, schema, suffixes)
-    graph.output("shortfall", _shortfall(shortfalls, best, supported, budgets, members))
-    graph.output("supported", _unless_novel(supported, request, schema, members))
+    ranked, supported = _ranked(keys, len(schema.combinations))
+    second = supported.where(ranked, len(schema.combinations)).columns(1)
+    _name_actions(ranked.columns(0), second, schema, suffixes)
+    graph.output("shortfall", _shortfall(shortfalls, ranked, supported, budgets, members))
+    graph.output("supported", _unless_novel(supported.columns(0), request, schema, members))
     described = facts | _interface(schema, ports, suffixes)
     return graph.finish({key: json.dumps(value) for key, value in described.items()})
 
@@ -76,13 +77,12 @@ def _masked(keys: Value, allowed: Value) -> Value:
     return allowed.where(keys + checked, np.inf)
 
 
-def _ranked(keys: Value, actions: int) -> tuple[Value, Value, Value]:
-    """The best action, the second or else `actions`, and whether the best is supported: [n]."""
+def _ranked(keys: Value, actions: int) -> tuple[Value, Value]:
+    """The best two actions, and whether each is supported: [n, 2]."""
     keys = keys.concat(keys + np.inf) if actions == 1 else keys
     inputs = [keys, keys.graph.lift([2], np.int64)]
     least, ranked = keys.graph.node("TopK", inputs, np.float32, np.int64, largest=0)
-    usable = least.op("Less", USABLE, gives=np.bool_)
-    return ranked.columns(0), usable.where(ranked, actions).columns(1), usable.columns(0)
+    return ranked, least.op("Less", USABLE, gives=np.bool_)
 
 
 def _suffixes(schema: Schema) -> list[str]:
@@ -105,13 +105,17 @@ def _labels(part: ActionPart) -> Array:
 
 
 def _shortfall(
-    shortfalls: Value, best: Value, supported: Value, budgets: Budgets, members: Sequence[Tables]
+    shortfalls: Value, ranked: Value, usable: Value, budgets: Budgets, members: Sequence[Tables]
 ) -> Value:
     """The members' mean for the chosen action, in the first step's money."""
-    total = shortfalls.op("GatherElements", best.reshape(-1, 1), axis=1) + budgets.surplus
-    mean = total.op("Relu") * (np.nan if members[0].plan.rule.neutral else 1 / len(members))
+    if members[0].plan.rule.neutral:
+        return usable.columns(0).cast(np.float32) * np.nan
+    shortfalls = shortfalls.concat(shortfalls) if members[0].shape[2] == 1 else shortfalls
+    chosen, share = shortfalls.op("GatherElements", ranked, axis=1), 1 / len(members)
+    spacing = [[each.grids[0].step] * 2 for each in members]
+    mean = budgets.surplus.op("Gemm", spacing, chosen, alpha=share, beta=share).op("Relu")
     mean = mean if budgets.discounts is None else mean * budgets.discounts
-    return supported.where(mean.reshape(-1), np.nan)
+    return usable.where(mean, np.nan).columns(0)
 
 
 def _unless_novel(

@@ -71,7 +71,7 @@ def read_request(graph: Graph, schema: Schema, ports: list[Port], horizon: int |
     table = columns[0].concat(*columns[1:])
     places = {feature: i for i, feature in enumerate(i for port in ports for i in port.features)}
     numeric = [places[i] for i, feature in enumerate(schema.features) if feature.kind != "text"]
-    checked = _checked(table, steps, len(places), numeric, horizon)
+    checked = _checked(table, len(places), numeric, horizon)
     return Request(table, places, checked, true_steps, earned, allowed)
 
 
@@ -96,9 +96,7 @@ def _codes(labels: Sequence[str]) -> dict[str, float]:
     return decomposed | {label: i for i, label in enumerate(labels)} | empty
 
 
-def _checked(
-    table: Value, steps: Value, width: int, numeric: list[int], horizon: int | None
-) -> Value:
+def _checked(table: Value, width: int, numeric: list[int], horizon: int | None) -> Value:
     """The steps, by way of nodes that fail on a bad request. Every decision depends on them.
 
     ONNX cannot raise an error, but an index out of bounds is one, and it quotes the node's name.
@@ -114,8 +112,8 @@ def _checked(
     faults = [within(column, -largest, largest, (0, count), True) for column in numeric]
     faults.append(within(width + 1, -largest, largest, (0, count + 1), False))
     faults.append(within(width, 0, (horizon or 2**53) - 1, (0, count + 2), False))
-    index = look_up(table, faults, 1, MAX).cast(np.int64)
-    index = (index.op("Max", steps) if horizon else index).reshape(-1)
+    step = Pieces(width, range(count - 1), [(0, each) for each in range(count)], (0, 0))
+    index = look_up(table, [step, *faults], 1, MAX).cast(np.int64).reshape(-1)
     for extra, refusal in reversed(list(enumerate(refusals))):
         index = index.pick(np.arange(count + extra), refusal)
     return index
