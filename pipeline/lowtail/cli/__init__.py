@@ -14,6 +14,7 @@ INTERRUPTED = 130
 def main() -> None:
     """Exit with 0 on success, 2 for a fault in the input or settings, and 1 otherwise."""
     gc.set_threshold(100_000)  # importing torch makes millions of objects, and no garbage
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     from lowtail.cli import explore, export  # noqa: F401  (they add their commands)
     from lowtail.cli.commands import app
 

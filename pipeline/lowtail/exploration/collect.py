@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from lowtail.adapters.environments import Moment, Move, Simulator
-from lowtail.core.transitions import Array
+from lowtail.core.transitions import Array, Transitions
 from lowtail.errors import InputError
 from lowtail.exploration.tables import log_rows
 from lowtail.ingest.encoding import decode_states
@@ -88,7 +88,7 @@ def log_of_run(run: Path, simulator: Simulator) -> pl.DataFrame:
     """A run's dataset, in the environment's columns and labels."""
     schema, names = dataset.read_schema(run), list(_sample(simulator))
     parts = [dataset.read_part(run, index) for index in range(dataset.part_count(run))]
-    data, own = type(parts[0]).joined(parts), [feature.name for feature in schema.features]
+    data, own = Transitions.joined(parts), [feature.name for feature in schema.features]
     if data.loose or schema.history:
         raise InputError(
             f"To explore from {run}, its logs must be whole episodes, ingested without --history."

@@ -22,10 +22,10 @@ from lowtail.evaluation.figures import Interval, sample_figures
 from lowtail.exploration import tables
 from lowtail.exploration.collect import Collector, log_of_run
 from lowtail.exploration.learner import learn, network_of
-from lowtail.exploration.tables import COVERING, PARTIAL_PROPENSITY, PROPENSITY
+from lowtail.exploration.tables import COVERING, PROPENSITY
 from lowtail.model.fit import Recipe
 from lowtail.planning.policy import Ensemble, Member
-from lowtail.store.rounds import Learned, Round, read_log, read_policy, write_round
+from lowtail.store.rounds import Learned, Round, read_kept, read_log, read_policy, write_round
 
 FIRST_EPISODES = 100
 USUAL_ROUNDS = 60
@@ -53,7 +53,7 @@ class Exploration:
         self._collector = Collector(simulator, steps, settings.gamma)
         self._kept: list[pl.DataFrame] = []
         self._policy: Member | None = None
-        self._longest, self._propensity = 0, PROPENSITY
+        self._first = self._latest = pl.DataFrame()  # whole episodes of two rounds
 
     @property
     def finished(self) -> bool:
@@ -83,25 +83,23 @@ class Exploration:
             raise InputError(
                 f"An episode of {simulator.name} ran for {LONGEST:,} steps. Give --horizon."
             )
-        self._propensity = PARTIAL_PROPENSITY if log[PROPENSITY].has_nulls() else PROPENSITY
         seconds = time.perf_counter() - clock
         self._commit(Round(number=0, params=params, episodes=count, seconds=seconds), log, None)
 
     def _resume(self) -> None:
         """Take in what the finished rounds collected."""
-        for done in self.rounds:
-            log = read_log(self._folder, done)
-            self._propensity = PROPENSITY if PROPENSITY in log.columns else PARTIAL_PROPENSITY
-            self._absorb(log.rename({self._propensity: PROPENSITY}))
+        self._kept = [read_kept(self._folder, done) for done in self.rounds]
+        self._first = _sample(read_log(self._folder, self.rounds[0]))
+        self._latest = read_log(self._folder, self.rounds[-1])
         if self.rounds[-1].learned is not None:
             self._policy = read_policy(self._folder, self.rounds[-1])
 
     def _advance(self) -> None:
         clock, rng, last = time.perf_counter(), self._rng(), self.rounds[-1]
-        settings, objective = self._settings, self._objective(self._longest)
+        settings, objective = self._settings, self._objective(last.longest)
         kept = pl.concat(self._kept, how="vertical_relaxed")
         schema = tables.schema_of(kept, self._collector.simulator.labels)
-        whole = pl.concat([self._first, self._latest], how="vertical_relaxed")
+        whole = pl.concat([self._first, _sample(self._latest)], how="vertical_relaxed")
         warm = network_of(self._policy) if self._policy else None
         recipe = Recipe(objective, schema.ordered_actions, device=settings.device, warm=warm)
         rows = tables.transitions(kept, schema), kept[COVERING].to_numpy()
@@ -132,33 +130,32 @@ class Exploration:
             params=last.params,
             episodes=last.episodes + trials + exploring,
             seconds=last.seconds + time.perf_counter() - clock,
+            longest=last.longest,
             learned=learned,
             best=1 + best_of([*(r.learned.cvar for r in self.rounds if r.learned), cvar]),
         )
-        self._commit(done, log.with_columns(pl.col("episode") + self._episodes), policy)
+        numbered = pl.col("episode") + self._latest["episode"][-1] + 1
+        self._commit(done, log.with_columns(numbered), policy)
 
     def _sizes(self, left: int) -> tuple[int, int]:
         """Episodes for the trial, and to explore. The last round is a trial alone."""
         settings, actions = self._settings, len(self._collector.simulator.labels)
-        least = min(actions * self._longest, settings.episodes // 10)
+        least = min(actions * self.rounds[-1].longest, settings.episodes // 10)
         batch = settings.batch or max(1, least, settings.episodes // USUAL_ROUNDS)
         fewest = math.ceil(FEWEST_IN_TAIL / (1 if settings.target is None else settings.tau))
         trials = max(fewest, round(TRIAL_SHARE * batch))
         return (trials, min(batch, left - 2 * trials)) if left > 2 * trials else (left, 0)
 
     def _commit(self, done: Round, log: pl.DataFrame, policy: Member | None) -> None:
-        named = log.rename({PROPENSITY: self._propensity})
-        self.rounds.append(write_round(self._folder, done, named, policy))
-        self._policy = policy
-        self._absorb(log)
-
-    def _absorb(self, log: pl.DataFrame) -> None:
-        sample = log.filter(pl.col("episode") <= log["episode"][min(len(log), SCALE_ROWS) - 1])
-        if not self._kept:
-            self._first = sample
-        self._kept.append(tables.kept(log, whole=not self._kept))
-        self._latest, self._episodes = sample, log["episode"][-1] + 1
-        self._longest = max(self._longest, 1 + int(log["step"].to_numpy().max()))
+        """Ingest takes propensities for every row or for none, so the first logs decide."""
+        kept, longest = tables.kept(log, whole=not self.rounds), log["step"].to_numpy().max() + 1
+        if not self.rounds:
+            self._first = _sample(log.drop(PROPENSITY) if log[PROPENSITY].has_nulls() else log)
+        log = log.select(self._first.columns)
+        done = done.model_copy(update={"longest": max(done.longest, int(longest))})
+        self.rounds.append(write_round(self._folder, done, log, kept, policy))
+        self._kept.append(kept)
+        self._policy, self._latest = policy, log
 
     def _objective(self, longest: int) -> Objective:
         horizon = None if self._horizon == "inf" else int(self._horizon or longest)
@@ -178,6 +175,10 @@ def best_of(trials: Sequence[Interval]) -> int:
         for each in trials[:-1]
     ]
     return int(np.argmax(leads)) if max(leads, default=0) > 0 else len(trials) - 1
+
+
+def _sample(log: pl.DataFrame) -> pl.DataFrame:
+    return log.filter(pl.col("episode") <= log["episode"][min(len(log), SCALE_ROWS) - 1])
 
 
 def _actor(policy: Ensemble, schema: Schema, objective: Objective) -> Callable[[Moment], Array]:

@@ -15,14 +15,12 @@ from lowtail.sim.task import Columns
 
 NEXT, PROPENSITY = "next_", "propensity"
 ROLES = ("episode", "step", "action", "reward", "terminated", "truncated", PROPENSITY)
-PARTIAL_PROPENSITY = "propensity_where_known"
-"""The column's name where the first logs had none, so that ingest gives it no role."""
 COVERING = "in_d"
 
 
 def log_rows(seen: Columns, following: Columns, **roles: object) -> pl.DataFrame:
     """One row a decision. `roles` gives each of `ROLES`."""
-    if clash := seen.keys() & {*ROLES, PARTIAL_PROPENSITY, COVERING}:
+    if clash := seen.keys() & {*ROLES, COVERING}:
         raise InputError(f"The observations have a key named {clash.pop()}. Rename it.")
     first = {name: roles.pop(name) for name in ROLES[:2]}
     frame = pl.DataFrame(first | seen | roles | {NEXT + k: v for k, v in following.items()})

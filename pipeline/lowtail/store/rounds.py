@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 ROUNDS, LOGS = "rounds", "logs"
-RECORD, POLICY = "round.json", "policy.safetensors"
+RECORD, POLICY, KEPT = "round.json", "policy.safetensors", "kept.parquet"
 
 
 class Learned(BaseModel):
@@ -53,6 +53,7 @@ class Round(BaseModel):
     params: dict[str, Any]  # the settings that every round shares
     episodes: int  # played in the simulator so far
     seconds: float  # so far
+    longest: int = 0  # the steps of the longest episode so far
     learned: Learned | None = None
     best: int | None = None  # the round with the best policy so far
     files: list[OutputFile] = []
@@ -74,19 +75,26 @@ def read_policy(folder: Path, done: Round) -> Member:
 
 
 def read_log(folder: Path, done: Round) -> pl.DataFrame:
-    import polars as pl
-
-    return pl.read_parquet(_checked(folder, done, ".parquet"), glob=False)
+    return _read_table(_checked(folder, done, _log_name(done)))
 
 
-def write_round(folder: Path, done: Round, log: pl.DataFrame, policy: Member | None) -> Round:
+def read_kept(folder: Path, done: Round) -> pl.DataFrame:
+    """The round's rows of D and D′."""
+    return _read_table(_checked(folder, done, KEPT))
+
+
+def write_round(
+    folder: Path, done: Round, log: pl.DataFrame, kept: pl.DataFrame, policy: Member | None
+) -> Round:
     staging, home = folder / PRIVATE / "round", _folder(Path(), done.number)
     remove(staging)
     for name in (home, LOGS):
         (staging / name).mkdir(parents=True)
-    content, place = io.BytesIO(), Path(LOGS, f"round-{done.number:04d}.parquet")
-    log.write_parquet(content, compression="lz4")  # polars would hide a full disk's OSError
-    (staging / place).write_bytes(content.getbuffer())
+    place = Path(LOGS, _log_name(done))
+    for name, table in ((place, log), (home / KEPT, kept)):
+        content = io.BytesIO()  # polars would hide a full disk's OSError
+        table.write_parquet(content, compression="lz4")
+        (staging / name).write_bytes(content.getbuffer())
     if policy is not None:
         write_tensors(staging / home / POLICY, policy)
     written = sorted(file for file in staging.rglob("*") if file.is_file())
@@ -107,6 +115,16 @@ def drop_unfinished(folder: Path, rounds: Sequence[Round]) -> None:
         number = path.stem.removeprefix("round-")
         if number.isdigit() and int(number) >= len(rounds):
             remove(path)
+
+
+def _log_name(done: Round) -> str:
+    return f"round-{done.number:04d}.parquet"
+
+
+def _read_table(file: Path) -> pl.DataFrame:
+    import polars as pl  # serving a policy does without it
+
+    return pl.read_parquet(file, glob=False)
 
 
 def _folder(folder: Path, number: int) -> Path:
