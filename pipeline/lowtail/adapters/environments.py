@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Self
@@ -128,18 +128,23 @@ class Simulator:
         return self._envs
 
 
+def matched(schema: Schema, shown: Collection[str]) -> dict[str, str]:
+    """The environment's column for each present feature: by name or, for numbers, in order."""
+    names = [feature.name for feature in schema.present_features]
+    if set(shown) >= set(names):
+        return dict(zip(names, names, strict=True))
+    if len(shown) != len(names) or any(each.kind == "text" for each in schema.present_features):
+        raise InputError(
+            f"The environment shows {listed(shown)}, but the run's state is {listed(names)}. "
+            "It needs those names or, if they are numbers, as many in that order."
+        )
+    return dict(zip(names, shown, strict=True))
+
+
 def present_states(schema: Schema, seen: Columns) -> Array:
-    """Observations as a run's present features: by name if the names match, and else in order."""
+    """Observations, encoded as a run's present features."""
     schema = schema.model_copy(update={"features": schema.present_features})
-    names = [feature.name for feature in schema.features]
-    if not seen.keys() >= set(names):
-        if len(seen) != len(names):
-            raise InputError(
-                f"The environment shows {listed(seen)}, but the run's state is {listed(names)}. "
-                "It needs those names, or as many values in that order."
-            )
-        seen = dict(zip(names, seen.values(), strict=True))
-    columns = [seen[name] for name in names]
+    columns = [seen[name] for name in matched(schema, seen).values()]
     numbers = all(column.dtype.kind != "U" for column in columns)
     return encode_states(schema, np.array(columns, float if numbers else object).T)
 

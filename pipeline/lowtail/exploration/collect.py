@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from lowtail.adapters.environments import Moment, Move, Simulator
+from lowtail.adapters.environments import Moment, Move, Simulator, matched
 from lowtail.core.transitions import Array, Transitions
 from lowtail.errors import InputError
 from lowtail.exploration.tables import log_rows
@@ -86,22 +87,19 @@ class Collector:
 
 def log_of_run(run: Path, simulator: Simulator) -> pl.DataFrame:
     """A run's dataset, in the environment's columns and labels."""
-    schema, names = dataset.read_schema(run), list(_sample(simulator))
-    parts = [dataset.read_part(run, index) for index in range(dataset.part_count(run))]
-    data, own = Transitions.joined(parts), [feature.name for feature in schema.features]
+    schema, shown = dataset.read_schema(run), list(_sample(simulator))
+    data = Transitions.joined([dataset.read_part(run, i) for i in range(dataset.part_count(run))])
     if data.loose or schema.history:
         raise InputError(
             f"To explore from {run}, its logs must be whole episodes, ingested without --history."
         )
-    if not set(names) <= set(own) and len(names) != len(own):
-        raise InputError(
-            f"{simulator.name} shows {listed(names)}, but the state in {run} is {listed(own)}. "
-            "It needs those names, or as many values in that order."
-        )
+    sources = {column: feature for feature, column in matched(schema, shown).items()}
+    if missing := [column for column in shown if column not in sources]:
+        raise InputError(f"{simulator.name} shows {listed(missing)}, which {run} does not hold.")
 
-    def columns(states: Array) -> Columns:
-        frame = decode_states(schema, states).select(names if set(names) <= set(own) else own)
-        return dict(zip(names, frame, strict=True))  # type: ignore[arg-type]
+    def columns(states: Array) -> dict[str, Any]:
+        frame = decode_states(schema, states)
+        return {column: frame[sources[column]] for column in shown}
 
     last = np.isin(np.arange(len(data)), data.last_rows)
     return log_rows(
