@@ -134,14 +134,12 @@ class _Influence:
     def by_row(self) -> Tensor:
         held_out, parts = self._held_out, self._held_out.parts
         count, width = len(held_out.rewards), parts.dense.shape[1]
-        predicted, totals = self._predicted.view(width, 2 * width), []
-        for dense, rows in zip(
-            parts.dense.split(CHUNK), held_out.outcome.split(CHUNK), strict=True
-        ):
+        predicted, total = self._predicted.view(width, 2 * width), torch.empty(len(parts.dense), 2)
+        chunks = (each.split(CHUNK) for each in (parts.dense, held_out.outcome, total))
+        for dense, rows, result in zip(*chunks, strict=True):
             error = self._observed.view(count, 2, width)[rows]
             error -= (dense @ predicted).view_as(error)
-            totals.append((error * dense[:, None]).sum(-1))
-        total = torch.cat(totals)
+            result.copy_(error.mul_(dense[:, None]).sum(-1))
         shares = parts.shares / held_out.sizes[parts.cells]
         total += (self._surprise[self._link_of_row] * shares[..., None]).sum(1)
         return held_out.scale * total

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -42,7 +42,7 @@ def of_member(member: Member, threshold: float, held_out: Transitions) -> Replay
     plan = member.plan_for(threshold)
     return Replay(
         lambda step, earned: plan.anchor_actions(threshold, step, earned),
-        _on_rows(deciding(Ensemble([member], threshold)), held_out),
+        _on_rows(deciding(Ensemble([replace(member, one_pass=True)], threshold)), held_out),
     )
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Hypothesis, with_constant
 from lowtail.model.representation import CHUNK, Representation, Seen, SuppliedFeatures
 
-CACHED_FEATURES = 20_000_000
+CACHED_FEATURES = 40_000_000
 RAREST = 0.1
 """An action is supported where current practice takes it this often, as a share of uniform."""
 NETWORK_ROWS = 20.0
@@ -119,15 +119,15 @@ class FeatureMap:
             table = torch.as_tensor(self.supplied(seen.states), dtype=torch.float32)
             features = table[torch.arange(len(actions)), actions]
             return with_constant(features / self.dense_scale), nothing
-        parts = zip(seen.hidden.split(CHUNK), actions.split(CHUNK), strict=True)
-        smooth, shifts = zip(*(self.representation.smooth(*part) for part in parts), strict=True)
-        return with_constant(torch.cat(smooth)), torch.cat(shifts).clamp(*self.shift_range)
+        smooth, shift = self.representation.smooth(seen.hidden, actions)
+        return smooth, shift.clamp(*self.shift_range)
 
     def parts(self, seen: Seen, actions: Tensor) -> Features:
         """Each part of φ at full strength, as its own regression sees a row. Leading shape [P]."""
         dense, shift = self.raw(seen, actions)
-        dense, hypothesis = dense @ self.whitening, self.hypothesis
-        cells = torch.zeros(len(actions), 0, dtype=torch.long)
+        for chunk in dense.tensor_split(1 + len(dense) // (2 * CHUNK)):
+            chunk.copy_(chunk @ self.whitening)
+        cells, hypothesis = torch.zeros(len(actions), 0, dtype=torch.long), self.hypothesis
         if hypothesis.counted:
             cells = self.entries[hypothesis.slots(seen), actions][:, None]
         if hypothesis.family == "block":
@@ -144,7 +144,7 @@ class FeatureMap:
             prior = strength / (rows + strength)
             features = replace(
                 features,
-                dense=features.dense * prior[:, None],
+                dense=features.dense.mul_(prior[:, None]),
                 shares=torch.column_stack([1 - prior, prior])[:, : features.cells.shape[1]],
                 width=(1 / (rows + strength) + (prior * features.width) ** 2).sqrt(),
             )
@@ -199,13 +199,27 @@ class FittedModel:
             self.feature_map.shift_range,
         )
 
+    def rest(self) -> None:
+        """Let go of the tables at the anchors, if they are large. They come back when asked for."""
+        if len(self._tables) * self._table_size > CACHED_FEATURES / 8:
+            self._tables.clear()
+
     def _at(self, step: int) -> _AtAnchors:
-        return self._tables(min(step, self.feature_map.representation.last_step or 0))
+        """Steps are asked for in sweeps, so a full cache keeps what it has, bar the latest."""
+        step, tables = min(step, self.feature_map.representation.last_step or 0), self._tables
+        if (table := tables.get(step)) is None:
+            for latest in list(tables)[max(0, CACHED_FEATURES // self._table_size - 1) :]:
+                tables.pop(latest, None)
+            table = tables[step] = self._table(step)
+        return table
 
     @cached_property
-    def _tables(self) -> Callable[[int], _AtAnchors]:
-        size = self.anchors.allowed.numel() * (len(self.outcomes.dense) + 8)
-        return lru_cache(max(1, CACHED_FEATURES // size))(self._table)
+    def _tables(self) -> dict[int, _AtAnchors]:
+        return {}
+
+    @property
+    def _table_size(self) -> int:
+        return self.anchors.allowed.numel() * (len(self.outcomes.dense) + 8)
 
     def _table(self, step: int) -> _AtAnchors:
         phi, allowed = self.feature_map, self.anchors.allowed

@@ -100,11 +100,20 @@ class Representation:
         return timed, clusters[inverse], familiar
 
     def smooth(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The smooth class's features, and its reward shift.
+        """The smooth class's features, ending in a constant, and its reward shift.
 
         They are φ and the two layers under it. Among many labels, which share no strength, they
         also hold the action's logging probability: what practice favours is often better.
         """
+        features, shift = torch.empty(0), torch.empty(len(actions))
+        for start in range(0, max(1, len(actions)), CHUNK):
+            rows = slice(start, start + CHUNK)
+            piece, shift[rows] = self._smooth(hidden[rows], actions[rows])
+            features = features if start else torch.ones(len(actions), piece.shape[1] + 1)
+            features[rows, :-1] = piece
+        return features, shift
+
+    def _smooth(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         first, pairs = self.network.joining(hidden, actions)
         features = [self.network.latents(pairs)]
         features += [HIDDEN_NORM * normalize(layer, dim=-1) for layer in (pairs, first)]

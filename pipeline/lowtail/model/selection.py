@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, slide
-from lowtail.model.classes import Family, Hypothesis, gram, whitening, with_constant
+from lowtail.model.classes import Family, Hypothesis, gram, whitening
 from lowtail.model.clusters import ward_cuts
 from lowtail.model.representation import CHUNK, Representation, Seen
 
@@ -111,7 +111,6 @@ class Trial:
         spread = weights @ (self._truth - self._truth.mean(0)).square().sum(1)
         self._weights = weights / (spread + 1e-12)
 
-        features = with_constant(features)
         unseen, features = features[held_out], features.index_fill_(0, self._held_out, 0)
         white = whitening(gram(features))
         chunks = zip(features.split(CHUNK), self._shifted.split(CHUNK), strict=True)

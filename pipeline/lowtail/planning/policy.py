@@ -27,6 +27,7 @@ class Member:
 
     model: FittedModel
     plans: Plans
+    one_pass: bool = False  # each step is asked about once, so nothing is kept for later
 
     def plan_for(self, threshold: float) -> Plan:
         return self.plans.neutral if math.isinf(threshold) else self.plans.budgeted
@@ -37,7 +38,7 @@ class Member:
     @cached_property
     def _values(self) -> list[ActionValues]:
         plans = self.plans.budgeted, self.plans.neutral
-        return [ActionValues(self.model.low_rank, plan) for plan in plans]
+        return [ActionValues(self.model.low_rank, plan, one_pass=self.one_pass) for plan in plans]
 
 
 @dataclass(frozen=True)

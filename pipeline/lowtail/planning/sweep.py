@@ -114,12 +114,12 @@ def neutral_sweep(
 class ActionValues:
     """A plan's action values at any state, not only at the anchors."""
 
-    def __init__(self, model: LowRankModel, plan: Plan) -> None:
+    def __init__(self, model: LowRankModel, plan: Plan, *, one_pass: bool = False) -> None:
         self._plan = plan
         self._backup = Backup(model, plan.grid, plan.objective, plan.rule)
         size = (len(model.outcomes.dense) + len(model.outcomes.offsets)) * 3 * plan.grid.size
         self._following = lru_cache(plan.stride + 1)(self._recompute)
-        self._weights = lru_cache(max(1, CACHED_WEIGHTS // size))(
+        self._weights = lru_cache(1 if one_pass else max(1, CACHED_WEIGHTS // size))(
             lambda index: self._backup.weights(self._following(index), index)
         )
 
