@@ -33,9 +33,13 @@ class Parts(Generic[Part]):
     def map(self, change: Callable[[Part], Other]) -> Parts[Other]:
         return Parts(change(self.first), self.count, lambda index: change(self[index]))
 
-    def for_updates(self, updates: int, batch: int) -> Iterator[Part]:
-        """The part to draw each batch from: equal stretches of as many parts as the draws fill."""
-        used = min(self.count, math.ceil(updates * batch / len(self.first)))
+    def for_updates(self, updates: int, batch: int, rank: int = 0, size: int = 1) -> Iterator[Part]:
+        """The part to draw each batch from: equal stretches of as many parts as the draws fill.
+
+        Each of `size` workers has parts of its own, if there are enough to go round.
+        """
+        own = range(rank % self.count, self.count, size)
+        used = min(len(own), math.ceil(updates * batch / len(self.first)))
         for index in range(used):
-            part = self[index]
+            part = self[own[index]]
             yield from [part if len(part) else self.first] * len(range(index, updates, used))

@@ -10,6 +10,7 @@ import torch
 
 from lowtail.core.objective import Objective
 from lowtail.core.parts import Parts
+from lowtail.core.team import ALONE, Team
 from lowtail.core.transitions import Array, Transitions
 from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Family, Hypothesis
@@ -44,6 +45,17 @@ class Recipe:
     device: str = "cpu"
     warm: Network | None = None
     exploring: bool = False  # nothing is dropped or merged for want of evidence yet to be sought
+    team: Team = ALONE
+
+
+@dataclass(frozen=True)
+class Learned:
+    """The half of a fit that a team does together."""
+
+    limit: int
+    held_out: Array  # the rows of the first part that the network never saw
+    representations: list[Representation]
+    losses: list[float]
 
 
 @dataclass(frozen=True)
@@ -91,11 +103,21 @@ class _View:
 
 def fit(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) -> Fit:
     """The network trains on most episodes, and the rest of the first part choose the class."""
+    return conclude(learn(logs, recipe, rng), logs.first, recipe)
+
+
+def learn(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) -> Learned:
+    """Screen, train and cluster. Every worker of a team must bring the same `rng`."""
     limit = _time_limit(logs.first, recipe.objective)
-    logs = logs.map(lambda part: cut_off_at(part, limit))
-    data = logs.first
-    held_out = assign_folds(data.groups, CHOOSING_PARTS, rng) == 1
-    representations, losses = _represent(logs, np.unique(data.groups[held_out]), recipe, rng)
+    logs, groups = logs.map(lambda part: cut_off_at(part, limit)), logs.first.groups
+    held_out = assign_folds(groups, CHOOSING_PARTS, rng) == 1
+    return Learned(limit, held_out, *_represent(logs, np.unique(groups[held_out]), recipe, rng))
+
+
+def conclude(learned: Learned, first: Transitions, recipe: Recipe) -> Fit:
+    """Choose the class, and count the first part."""
+    limit, held_out, representations = learned.limit, learned.held_out, learned.representations
+    data = cut_off_at(first, limit)
     view = _View.of(representations[0], data, limit)
     if recipe.supplied is not None:
         errors = [(Hypothesis("linear", math.inf, *partitions(view.representation)[0]), math.nan)]
@@ -110,7 +132,7 @@ def fit(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) -> F
     draft = Draft.of(
         view.representation, errors[0][0], view.anchors, view.rows, limit, recipe.supplied
     )
-    return Fit(draft, draft.sums(view.rows), losses, errors)
+    return Fit(draft, draft.sums(view.rows), learned.losses, errors)
 
 
 def _trial(view: _View, held_out: Array, objective: Objective) -> Trial:
@@ -182,7 +204,8 @@ def _represent(
 
     numeric = np.append(inputs.numeric, room) if timed else inputs.numeric
     updates = recipe.updates or max(100, round(UPDATES_A_ROOT * logs.rows**0.5))
-    training = Training(updates, _discount(recipe.objective), recipe.device, recipe.warm)
+    discount = _discount(recipe.objective)
+    training = Training(updates, discount, recipe.device, recipe.warm, recipe.team)
     actions = data.action_count, recipe.ordered_actions
     network, losses = train(logs.map(examples), numeric, *actions, training, rng)
     shifted = len(np.unique(sample.rewards)) > FEW_REWARDS

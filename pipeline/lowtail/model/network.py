@@ -18,6 +18,7 @@ from torch.nn.functional import cross_entropy, linear, one_hot, relu
 
 from lowtail.core.model import moved
 from lowtail.core.parts import Parts
+from lowtail.core.team import ALONE, Team
 from lowtail.model.clusters import spacing
 from lowtail.model.inputs import Ramps
 from lowtail.model.optimiser import Optimiser
@@ -127,6 +128,7 @@ class Training:
     discount: float  # of the value heads
     device: str = "cpu"
     warm: Network | None = None  # its layers are the starting point, wherever their shapes fit
+    team: Team = ALONE  # each worker draws its own batches, and all take the same steps
 
 
 def train(
@@ -151,10 +153,12 @@ def train(
     jitter[numeric] = JITTER * gap
     network = _untrained(examples, ramps, _action_codes(action_count, ordered), training, generator)
     network, parts = _on(network, training.device), parts.map(lambda x: moved(x, training.device))
-    optimiser = Optimiser(network.weights)
+    optimiser, team = Optimiser(network.weights, training.team), training.team
+    if team.rank:
+        generator.manual_seed(generator.initial_seed() + team.rank)
     noise = (torch.randn(16 * BATCH, len(jitter), generator=generator) * jitter).to(training.device)
-    curve = []
-    for update, examples in enumerate(parts.for_updates(training.updates, BATCH)):
+    curve, sources = [], parts.for_updates(training.updates, BATCH, team.rank, team.size)
+    for update, examples in enumerate(sources):
         rows = torch.randint(len(examples), (BATCH,), generator=generator)
         batch = examples[rows.to(training.device)]
         for states, start in zip(

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from lowtail.core.team import ALONE, Team
+
 RATE = 0.012
 WEIGHT_DECAY = 1.0
 MATRIX_RATE = 0.1
@@ -22,7 +24,8 @@ class Optimiser:
     are in functional form, since torch's classes spend a second importing a compiler.
     """
 
-    def __init__(self, weights: dict[str, Tensor]) -> None:
+    def __init__(self, weights: dict[str, Tensor], team: Team = ALONE) -> None:
+        self._average = team.average
         self._matrices = [weights[name].requires_grad_() for name in HIDDEN]
         self._others = [w.requires_grad_() for name, w in weights.items() if name not in HIDDEN]
         self._moments = [[torch.zeros_like(weight) for weight in self._others] for _ in range(2)]
@@ -31,7 +34,7 @@ class Optimiser:
 
     def step(self, loss: Tensor, pace: float) -> None:
         """One update, at `pace` times the full rate."""
-        gradients = list(torch.autograd.grad(loss, self._matrices + self._others))
+        gradients = self._average(list(torch.autograd.grad(loss, self._matrices + self._others)))
         with torch.no_grad():
             stacked = _stacked(gradients[: len(HIDDEN)])
             self._velocity.lerp_(stacked, 1 - MOMENTUM)
