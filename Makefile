@@ -31,5 +31,5 @@ $(BIN)/python:
 
 .venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing lowtail and every extra into .venv. The first time takes a few minutes."
-	$(INSTALL) '.[dev,minari,server]'
+	$(INSTALL) '.[dev,minari,ray,server]'
 	@touch .venv/.installed $@

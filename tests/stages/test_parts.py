@@ -1,6 +1,8 @@
 """Logs in many parts give what one part gives."""
 
-from functools import reduce
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -11,8 +13,10 @@ import torch
 import lowtail
 import worlds
 from lowtail.core.parts import Parts
+from lowtail.core.team import Team
 from lowtail.ingest import buckets
-from lowtail.model.fit import Recipe, fit, sums_of
+from lowtail.model import fitted
+from lowtail.model.fit import Recipe, fit, learn, sums_of
 from lowtail.stages import context
 from lowtail.store.dataset import part_count
 
@@ -37,6 +41,48 @@ def test_sums_over_parts_give_the_model_of_all_rows(family):
 def test_batches_come_from_as_many_parts_as_they_fill():
     logs = Parts([0] * 10, 9, lambda index: [index] * 10)
     assert [part[0] for part in logs.for_updates(7, 4)] == [0, 0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("count", "expected"), [(5, [{0, 2, 4}, {1, 3}]), (1, [{0}, {0}])])
+def test_workers_share_out_the_parts(count, expected):
+    logs = Parts([0] * 10, count, lambda index: [index] * 10)
+    assert [{part[0] for part in logs.for_updates(30, 4, rank, 2)} for rank in (0, 1)] == expected
+
+
+def test_a_team_draws_different_batches_and_ends_with_one_network():
+    data, objective = worlds.transitions(worlds.log(worlds.GAMBLE, 300, 3))
+    offered, everyone = {}, threading.Barrier(2, timeout=60)
+
+    def average(rank, gradients):
+        offered[rank] = gradients
+        everyone.wait()
+        means = [(a + b) / 2 for a, b in zip(offered[0], offered[1], strict=True)]
+        everyone.wait()
+        return means
+
+    def work(rank):
+        recipe = Recipe(objective, updates=10, team=Team(rank, 2, partial(average, rank)))
+        return learn(Parts(data), recipe, np.random.default_rng(0))
+
+    with ThreadPoolExecutor(2) as pool:
+        both = list(pool.map(work, (0, 1)))
+    assert both[0].losses != both[1].losses
+    weights = (each.representations[0].network.weights for each in both)
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_a_full_cache_of_tables_changes_nothing(monkeypatch):
+    frame = worlds.log(worlds.GAMBLE, 1500, 4)
+    data, objective = worlds.transitions(frame.with_columns(pl.col("reward") + 9 * pl.col("step")))
+    found = fit(Parts(data), Recipe(objective, updates=20), np.random.default_rng(0))
+    roomy, cramped, steps = found.model, found.model, [0, 1, 2, 3, 3, 2, 1, 0]
+    expected = [roomy.practice(step) for step in steps]
+    assert not roomy.stationary
+    monkeypatch.setattr(fitted, "CACHED_FEATURES", 2 * cramped._table_size)
+    torch.testing.assert_close([cramped.practice(step) for step in steps], expected, atol=0, rtol=0)
+    assert list(cramped._tables) == [0, 1]
+    cramped.rest()
+    assert not cramped._tables
 
 
 def test_a_run_on_many_parts_counts_every_row(monkeypatch):

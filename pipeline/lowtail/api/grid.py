@@ -5,13 +5,16 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from lowtail.adapters.ray_cluster import require_ray
+from lowtail.adapters.ray_engine import in_tasks
 from lowtail.api import QUIET, Location, default_folder, given
 from lowtail.config.settings import SECTIONS, Settings
 from lowtail.errors import InputError
-from lowtail.stages.pipeline import Listener, Result, run_stages
+from lowtail.stages.pipeline import Listener, Result, run_stages, run_untracked
 from lowtail.store.records import STAGES
 from lowtail.store.run_folder import RunFolder
 
@@ -44,14 +47,54 @@ def sweep(
         )
     for point in points:
         Settings.merged(base, point)
-    results: list[Result] = []
-    for before, point, name in zip([None, *points], points, names, strict=False):
-        if before is not None:
-            changed = min(_first_stage(key) for key in keys if point[key] != before[key])
-            with RunFolder.open(root / name, create=True) as run:
-                run.adopt(RunFolder.read(results[-1].path), STAGES[:changed])
-        results.append(run_stages(root / name, STAGES, base | point, listener, logs))
-    return results
+    runs = [_Run(root / names[0], base | points[0])]
+    for (before, point), name in zip(itertools.pairwise(points), names[1:], strict=True):
+        shared = min(_first_stage(key) for key in keys if point[key] != before[key])
+        donor = next((run.path for run in reversed(runs) if run.shared < shared), None)
+        runs.append(_Run(root / name, base | point, shared, donor))
+    if Settings.merged(base).engine == "ray":
+        return _on_ray(runs, logs, listener)
+    return [run_stages(run.prepared(), STAGES, run.settings, listener, logs) for run in runs]
+
+
+class _Run(NamedTuple):
+    """A point of the grid. Its first `shared` stages are those of the earlier run `donor`."""
+
+    path: Path
+    settings: dict[str, Any]
+    shared: int = 0
+    donor: Path | None = None
+
+    def prepared(self) -> Path:
+        if self.donor is not None:
+            with RunFolder.open(self.path, create=True) as run:
+                run.adopt(RunFolder.read(self.donor), STAGES[: self.shared])
+        return self.path
+
+
+def _on_ray(runs: list[_Run], logs: object, listener: Listener) -> list[Result]:
+    """Runs that share equally many stages are tasks side by side. A lone one has the cluster.
+
+    Only this process writes to MLflow.
+    """
+
+    def whole(run: _Run) -> tuple[str, ...]:
+        return run_untracked(run.prepared(), run.settings | {"engine": "local"}, logs)
+
+    require_ray()
+    results, root = {}, runs[0].path.parent
+    for shared in sorted({run.shared for run in runs}):
+        first, *others = wave = [run for run in runs if run.shared == shared]
+        if not others:
+            path = first.prepared()
+            results[path] = run_stages(path, STAGES, first.settings, listener, logs)
+            continue
+        with RunFolder.open(first.path, create=True):  # the workers look for `root`
+            listener.started("sweep")
+        for run, skipped in zip(wave, in_tasks(root, whole, wave), strict=True):
+            mirrored = run_stages(run.path, STAGES[-1:], run.settings, listener)
+            results[run.path] = replace(mirrored, skipped=skipped)
+    return [results[run.path] for run in runs]
 
 
 def _first_stage(key: str) -> int:

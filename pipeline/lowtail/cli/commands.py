@@ -34,14 +34,14 @@ def _perform(name: str, *arguments: object, settings: Given) -> None:
 
 
 @app.command()
-@with_settings(*SECTIONS)
+@with_settings(*SECTIONS, also=("engine",))
 def run(logs: Logs, out: Out = None, *, settings: Given) -> None:
     """Run every stage, skipping those that are up to date."""
     _perform("run", logs, out, settings=settings)
 
 
 @app.command()
-@with_settings(*SECTIONS)
+@with_settings(*SECTIONS, also=("engine",))
 def demo(out: Out = None, *, settings: Given) -> None:
     """Run on a simulated log of trade-credit decisions."""
     from lowtail.api import demo as example
@@ -80,7 +80,7 @@ def init(
 
 
 @app.command()
-@with_settings(*SECTIONS)
+@with_settings(*SECTIONS, also=("engine",))
 def ingest(logs: Logs, out: Out = None, *, settings: Given) -> None:
     """Read the logs into a dataset of transitions."""
     _perform("ingest", logs, out, settings=settings)
@@ -91,7 +91,7 @@ def _add_stage(name: str, purpose: str) -> None:
         _perform(name, run, settings=settings)
 
     own = [name] if name in SECTIONS else []
-    app.command(name, help=purpose)(with_settings(*own, also=("phi", "device"))(stage))
+    app.command(name, help=purpose)(with_settings(*own, also=("phi", "device", "engine"))(stage))
 
 
 _add_stage("fit", "Fit the low-rank models and the logging policy.")
@@ -101,7 +101,7 @@ _add_stage("baselines", "Train the policies to compare with.")
 
 
 @app.command()
-@with_settings("evaluate", also=("phi",))
+@with_settings("evaluate", also=("phi", "engine"))
 def evaluate(
     run: Run,
     on: Annotated[
@@ -127,7 +127,7 @@ _add_stage("report", "Write the report page.")
 
 
 @app.command()
-@with_settings(*SECTIONS)
+@with_settings(*SECTIONS, also=("engine",))
 def sweep(
     logs: Logs,
     vary: Annotated[list[str], typer.Option(help="A setting and its values: tau=0.05,0.2.")],

@@ -86,6 +86,12 @@ class EvaluateSettings(Section):
 class Settings(EvaluateSettings, BaselineSettings, PlanSettings, FitSettings, IngestSettings):
     """Every setting. What names code is never saved, so that opening a run folder runs none."""
 
+    engine: Literal["local", "ray"] = Field(
+        default="local",
+        exclude=True,
+        description="Where the work runs: local, or ray (at RAY_ADDRESS, or else on this machine).",
+    )
+
     @classmethod
     def merged(cls, *layers: Mapping[str, Any]) -> Self:
         """The later layers win. A bad key or value is an `InputError`."""

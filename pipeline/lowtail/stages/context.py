@@ -6,26 +6,29 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from lowtail.adapters.functions import supplied_features
+from lowtail.adapters.ray_engine import in_tasks
 from lowtail.config.settings import Settings
 from lowtail.core.grid import Grid
 from lowtail.core.objective import Objective
 from lowtail.core.parts import Parts
 from lowtail.core.schema import Schema
+from lowtail.core.team import ALONE, Team
 from lowtail.core.totals import Totals
 from lowtail.core.transitions import Array, Transitions
 from lowtail.coverage.condition import Span
+from lowtail.errors import InputError
 from lowtail.evaluation.fold import earnings_grid
 from lowtail.model.fit import assign_folds
 from lowtail.model.fitted import FittedModel, Located
 from lowtail.model.representation import SuppliedFeatures
 from lowtail.planning.policy import Member
-from lowtail.stages.workers import Done, Job, checked_device, in_threads
+from lowtail.stages.workers import Done, Job, checked_device, in_threads, on_one_core
 from lowtail.store import dataset
 from lowtail.store.members import PLAN, read_models, read_plans
 from lowtail.store.run_reader import RunReader
@@ -50,6 +53,11 @@ class Context:
     settings: Settings
     progress: Callable[[int, int], None]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker loads all else for itself. During the fit, the folds are not yet on record."""
+        unsaved = {"folds": self.folds} if "folds" in vars(self) else {}
+        return _in_a_worker, (self.run.path, self.settings), unsaved
+
     @cached_property
     def schema(self) -> Schema:
         return dataset.read_schema(self.run.path)
@@ -73,6 +81,8 @@ class Context:
 
     @cached_property
     def device(self) -> str:
+        if self.settings.engine == "ray" and self.settings.device != "cpu":
+            raise InputError("The Ray engine runs on CPUs. Use --device cpu, or --engine local.")
         return checked_device(self.settings.device)
 
     @cached_property
@@ -87,12 +97,34 @@ class Context:
     def tau(self) -> float:
         return float(self.run.records["plan"].params["tau"])
 
-    def each(self, work: Callable[[Job], Done], jobs: Sequence[Job]) -> Iterator[Done]:
-        """`work` for each job, side by side, with the results in order."""
+    def each(
+        self, work: Callable[[Job], Done], jobs: Sequence[Job], *, threads: bool = True
+    ) -> Iterator[Done]:
+        """`work` for each job, side by side, with the results in order. A job may run twice.
+
+        Without `threads`, a process does one job at a time.
+        """
         self.progress(0, len(jobs))
-        for done, result in enumerate(in_threads(work, jobs), 1):
+        if self.settings.engine == "ray":
+            results = in_tasks(self.run.path, partial(on_one_core, work), jobs)
+        else:
+            results = in_threads(work, jobs) if threads else map(work, jobs)
+        for done, result in enumerate(results, 1):
             self.progress(done, len(jobs))
             yield result
+
+    def together(
+        self, work: Callable[[Team, Job], Done], jobs: Sequence[Job], scratch: Path
+    ) -> list[Done]:
+        """`each` for training. On Ray one team meets in `scratch`, and takes them in turn."""
+        if self.settings.engine != "ray":
+            return list(self.each(partial(work, ALONE), jobs))
+        from lowtail.adapters.ray_training import in_a_team
+
+        def in_turn(team: Team) -> list[Done]:
+            return [on_one_core(partial(work, team), job) for job in jobs]
+
+        return in_a_team(scratch, in_turn)
 
     @cached_property
     def folds(self) -> Array:
@@ -110,10 +142,10 @@ class Context:
 
     @cached_property
     def shares(self) -> list[Share]:
-        """All the held-out rows, in shares of about one part's size."""
+        """All the held-out rows, member by member, in shares of about one part's size."""
         starts, count = range(0, self.logs.count, FOLDS), self.logs.count
         blocks = [range(start, min(start + FOLDS, count)) for start in starts]
-        return [Share(member, parts) for parts in blocks for member in range(len(self.models))]
+        return [Share(member, parts) for member in range(len(self.models)) for parts in blocks]
 
     def held_out(self, share: Share) -> Transitions:
         parts = (self.logs[index] for index in share.parts)
@@ -133,6 +165,10 @@ class Context:
     def span(self) -> Span:
         unseen = torch.from_numpy(self.folds[self.logs.first.groups] == 0)
         return Span.of(self.models[0], self.objective, self.located, unseen)
+
+
+def _in_a_worker(path: Path, settings: Settings) -> Context:
+    return Context(RunReader(path), settings, lambda done, total: None)
 
 
 def _read_part(folder: Path, index: int) -> Transitions:

@@ -35,6 +35,7 @@ def work(context: Context, folder: Path) -> StageResult:
     visits = Flow(member.model.low_rank, context.objective, context.grid(0), policy).visits
     number = context.span.condition_number(visits)
     found = regions(member.model, context.located, context.logs, visits)
+    del context.located  # no later stage needs it
     places = [_describe(region, schema) for region in found]
     planned = np.sum([region.planned for region in found], 0)
     logged = np.sum([region.logged for region in found], 0)

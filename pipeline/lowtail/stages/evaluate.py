@@ -128,15 +128,17 @@ class _Jury:
 
     def by_fold(self) -> tuple[dict[str, list[Judged]], bool]:
         """Each policy's figures by fold, and whether most folds find practice deterministic."""
-        members = len(self.context.models)
-        shares = self.context.shares[: members if self.later else None]
+        models, last = self.context.models, self.context.logs.count - 1
+        shares = [each for each in self.context.shares if not (self.later and each.parts.start)]
         found, votes = {name: dict[int, Judged]() for name in (*self.named, LOGGED)}, 0
         for share, (judged, vote) in zip(shares, self.context.each(self._one, shares), strict=True):
             votes += vote
             for name, more in judged.items():
                 so_far = found[name].get(share.member)
                 found[name][share.member] = more if so_far is None else so_far + more
-        return {name: list(folds.values()) for name, folds in found.items()}, 2 * votes > members
+            if self.later or last in share.parts:
+                models[share.member].rest()
+        return {k: list(folds.values()) for k, folds in found.items()}, 2 * votes > len(models)
 
     def _one(self, share: Share) -> tuple[dict[str, Judged], bool]:
         context, member, judged = self.context, share.member, {}

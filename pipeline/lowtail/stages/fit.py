@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -12,8 +13,9 @@ import numpy as np
 
 from lowtail.config.settings import FitSettings
 from lowtail.core.schema import Schema
+from lowtail.core.team import Team
 from lowtail.errors import InputError
-from lowtail.model.fit import Fit, Recipe, fit, sums_of
+from lowtail.model.fit import Fit, Learned, Recipe, conclude, learn, sums_of
 from lowtail.model.fitted import FittedModel
 from lowtail.model.sums import Draft, Sums
 from lowtail.stages.context import Context
@@ -53,10 +55,15 @@ def work(context: Context, folder: Path) -> StageResult:
     )
     context.folds = context.split(settings.seed)
 
-    def fit_member(member: int) -> Fit:
-        return fit(context.training(member), recipe, np.random.default_rng([settings.seed, member]))
+    def learn_member(team: Team, member: int) -> Learned:
+        rng = np.random.default_rng([settings.seed, member])
+        return learn(context.training(member), replace(recipe, team=team), rng)
 
-    fits = list(context.each(fit_member, range(max(context.folds.max() + 1, 1))))
+    def conclude_member(job: tuple[int, Learned]) -> Fit:
+        return conclude(job[1], context.training(job[0]).first, recipe)
+
+    learned = context.together(learn_member, range(max(context.folds.max() + 1, 1)), folder)
+    fits = list(context.each(conclude_member, list(enumerate(learned))))
     context.models = _counted(context, fits)
     write_members(folder / MODEL, context.models)
     members = list(map(partial(_describe, context.schema), context.models, fits))

@@ -10,10 +10,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from lowtail.adapters.ray_cluster import require_ray
+from lowtail.adapters.ray_engine import in_tasks
 from lowtail.adapters.tracking import Tracker
 from lowtail.config.settings import Settings
+from lowtail.ingest.peers import Each
 from lowtail.stages import ingest
-from lowtail.store.records import StageRecord
+from lowtail.store.records import STAGES, StageRecord
 from lowtail.store.run_folder import RunFolder
 
 
@@ -62,6 +65,8 @@ def run_stages(
     """Settings that are not `given` are the defaults from ingest on, and else the run's own."""
     fresh, skipped, warned = stages[0] == "ingest", [], False
     settings = Settings.merged(given)
+    if settings.engine == "ray":
+        require_ray()
     first = ingest.params(source, settings) if fresh else {}  # a missing file makes no folder
     with RunFolder.open(path, create=fresh) as run, Tracker(path) as tracker:
         settings = settings if fresh else Settings.merged(run.settings, given)
@@ -84,6 +89,17 @@ def run_stages(
     return Result(Path(path), run.summary, tuple(skipped), tracker.problem)
 
 
+def run_untracked(path: Path, given: Mapping[str, Any], source: object) -> tuple[str, ...]:
+    """Every stage, in silence and without MLflow. Gives the stages that were up to date."""
+    settings = Settings.merged(given)
+    first = ingest.params(source, settings)
+    with RunFolder.open(path, create=True) as run:
+        runner = _Runner(run, settings, Listener())
+        done = [runner.ingest(source, first), *map(runner, STAGES[1:])]
+        run.save_settings(settings.model_dump(mode="json"))
+    return tuple(record.stage for record, skipped in done if skipped)
+
+
 class _Runner:
     """Imports torch only after ingest, by when MLflow is starting up beside it."""
 
@@ -92,18 +108,20 @@ class _Runner:
         self._context: Any = None
 
     def ingest(self, source: object, params: dict[str, Any]) -> tuple[StageRecord, bool]:
-        work = partial(ingest.work, source, self._settings)
+        each: Each = partial(in_tasks, self._run.path) if self._settings.engine == "ray" else map
+        work = partial(ingest.work, source, self._settings, each=each)
         return self._run.execute("ingest", after=(), params=params, work=work)
 
     def __call__(self, stage: str) -> tuple[StageRecord, bool]:
         from lowtail.stages.context import Context
-        from lowtail.stages.workers import one_core_each
+        from lowtail.stages.workers import one_core_each, release_memory
 
         run, module = self._run, import_module(f"lowtail.stages.{stage}")
         self._context = self._context or Context(run, self._settings, self._listener.progressed)
         after = [*module.AFTER, *(s for s in getattr(module, "OPTIONAL", ()) if s in run.records)]
         for name in after:
             run.require(name)
+        release_memory()
         with one_core_each():
             params, work = module.params(self._context), partial(module.work, self._context)
             return run.execute(stage, after=after, params=params, work=work)

@@ -33,12 +33,14 @@ def solve(context: Context, settings: PlanSettings) -> list[Plans]:
     rule = Rule(alpha=settings.alpha, tie=TIE)
 
     def plan(index: int) -> Plans:
-        return plan_model(
+        plans = plan_model(
             *(context.models[index], context.training(index).first, context.objective, rule),
             size=settings.budgets,
             by_range=settings.penalty == "range",
             device=context.device,
         )
+        context.models[index].rest()
+        return plans
 
     floor = context.totals.bounds[0]
     return [replace(each, floor=floor) for each in context.each(plan, range(len(context.models)))]

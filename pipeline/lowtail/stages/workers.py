@@ -6,10 +6,13 @@ operation keeps the results the same on machines of any size.
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -39,11 +42,30 @@ def one_core_each() -> Iterator[None]:
 
 def in_threads(work: Callable[[Job], Done], jobs: Iterable[Job]) -> Iterator[Done]:
     """`work` for each job, in order. A result that has been taken is not kept."""
-    pool = ThreadPoolExecutor(min(MOST_WORKERS, os.cpu_count() or 1), initializer=_one_core)
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    pool = ThreadPoolExecutor(min(MOST_WORKERS, cores or 1), initializer=_one_core)
     try:
-        yield from pool.map(work, jobs)
+        yield from pool.map(partial(_tidily, work), jobs)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def on_one_core(work: Callable[[Job], Done], job: Job) -> Done:
+    """One job, with the same arithmetic as `in_threads` gives it."""
+    [done] = in_threads(work, [job])
+    return done
+
+
+def _tidily(work: Callable[[Job], Done], job: Job) -> Done:
+    done = work(job)
+    release_memory()
+    return done
+
+
+def release_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, which doubles the memory in use."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _one_core() -> None:
