@@ -40,7 +40,7 @@ def connected() -> Any:
 
     if ray.is_initialized():
         return ray
-    silent = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+    silent: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
     try:
         if address == "local":
             _start(ray, silent)

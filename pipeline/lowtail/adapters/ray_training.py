@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,10 @@ def in_a_team(folder: Path, work: Callable[[Team], Done]) -> Done:
     The workers meet in a temporary folder under `folder`. No checkpoint is written.
     """
     connected()
-    from ray import train
-    from ray.train.torch import TorchTrainer
+    train, torch_train = import_module("ray.train"), import_module("ray.train.torch")
 
     with explained(), tempfile.TemporaryDirectory(dir=folder.absolute()) as meeting:
-        trainer = TorchTrainer(
+        trainer = torch_train.TorchTrainer(
             partial(_take_part, Parcel.of(work, folder), meeting),
             torch_config=_without_a_group(),
             scaling_config=train.ScalingConfig(num_workers=min(cores(), MOST_TRAINERS)),
