@@ -25,6 +25,7 @@ from lowtail.core.risk import cvar
 
 ROLLOUTS = 40_000
 PEERS = ("cql", "qr-cql")
+PEER_UPDATES = 4000
 TASKS = sim.TASKS | {"gamblers-ruin": sim.gamblers_ruin}
 
 
@@ -73,7 +74,7 @@ class Case:
         }
 
     def peers(self) -> dict[str, float]:
-        api.baselines(self.run, baselines=PEERS)
+        api.baselines(self.run, baselines=PEERS, baseline_updates=PEER_UPDATES)
         return {"d3rlpy": min(self.regret(self.true_cvar(name)) for name in PEERS)}
 
     def ablations(self) -> dict[str, float]:

@@ -53,13 +53,12 @@ def measure(rows: int, actions: int, folder: Path) -> dict[str, float]:
     command = [sys.executable, "-m", "lowtail", "run", file, "--out", run, "--baselines", "none"]
     row = {"command": timed(lambda: subprocess.run(command, check=True, capture_output=True))}
     row |= json.loads((run / "summary.json").read_text())["seconds"]
-    policy, states = (
-        lowtail.load_policy(run),
-        np.random.default_rng(1).normal(size=(100_000, FEATURES)),
-    )
+    row["python_call"] = timed(lambda: lowtail.run(file, f"{run}-again", baselines="none"))
+    policy = lowtail.load_policy(run)
+    states = np.random.default_rng(1).normal(size=(1_000_000, FEATURES))
     policy.act(states[:1], 3, 0.0)
     row["one_decision"] = timed(lambda: policy.act(states[:1], 3, 0.0), 50)
-    row["100000_decisions"] = timed(lambda: policy.act(states, 3, states[:, 0]))
+    row["million_decisions"] = timed(lambda: policy.act(states, 3, states[:, 0]))
     return row
 
 

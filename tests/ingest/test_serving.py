@@ -149,6 +149,17 @@ def test_neither_step_nor_sum_is_assumed(table, problem):
         rows(table)
 
 
+def test_scored_rows_keep_their_text_as_written(tmp_path):
+    (tmp_path / "rows.csv").write_text("x;phone;step;reward_so_far\n1,5;612 345 678;0;0\n")
+    found = rows(tmp_path / "rows.csv")
+    assert (found.states.tolist(), found.table["phone"].to_list()) == ([[1.5]], ["612 345 678"])
+
+
+def test_a_no_break_space_in_a_label_is_a_space():
+    schema = read(plain(action=["net 30", "cash", "net\xa030", "cash", "cash"])).schema
+    assert encode_allowed(schema, ["net\xa030"], 1).tolist() == [[False, True]]
+
+
 def test_rows_for_a_bandit_policy_need_only_the_state():
     schema = read(plain(episode=None, step=None)).schema
     assert read_rows({"x": [1.0, 2.0]}, IngestSettings(), schema, 1).steps.tolist() == [0, 0]

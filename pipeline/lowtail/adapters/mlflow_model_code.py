@@ -97,7 +97,7 @@ def _text(cell: Any) -> str:
     if pd.isna(cell):
         return ""
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    return unicodedata.normalize("NFC", text.strip(SPACES))
+    return unicodedata.normalize("NFC", text.strip(SPACES)).translate({0xA0: " ", 0x202F: " "})
 
 
 def _numbers(cells: pd.Series) -> np.ndarray:

@@ -100,6 +100,7 @@ def as_text(cells: pl.Series) -> pl.Series:
     text = (narrow(cells) if cells.dtype.is_numeric() else cells).cast(pl.String)
     spellings = text.unique().drop_nulls()
     clean = spellings.str.strip_chars(SPACES).str.normalize("NFC")
+    clean = clean.str.replace_all("[\xa0\u202f]", " ")  # no-break spaces
     clean = blanked(clean, clean.str.to_lowercase().is_in(MISSING))
     changed = clean.ne_missing(spellings)
     if not changed.any():

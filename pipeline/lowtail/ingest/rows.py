@@ -22,9 +22,7 @@ from lowtail.ingest.parts import PartReader
 from lowtail.ingest.rewards import read_rewards
 from lowtail.ingest.roles import NO_COLUMN, SYNONYMS, Roles, find_roles
 from lowtail.ingest.sources import read_table
-from lowtail.ingest.table import Table
-
-_PLACE = "lowtail:place"
+from lowtail.ingest.table import PLACE, Table
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,8 @@ def read_rows(source: object, settings: IngestSettings, schema: Schema, gamma: f
     else:
         states, steps, sums = _from_episodes(table, schema, gamma)
     allowed = _allowed(table, settings, schema)
-    shown = pl.DataFrame([table[column] for column in table.columns])
+    written = read_table(source, settings, as_written=True) if table.notes else table
+    shown = pl.DataFrame([written[column] for column in written.columns])
     return Rows(shown, states, steps.astype(np.int64), sums, allowed)
 
 
@@ -78,7 +77,7 @@ def _allowed(table: Table, settings: IngestSettings, schema: Schema) -> Array | 
 
 def _from_episodes(table: Table, schema: Schema, gamma: float) -> tuple[Array, Array, Array]:
     roles = _episode_roles(table, schema)
-    table = table.having(table.frame.with_row_index(_PLACE))
+    table = table.having(table.frame.with_row_index(PLACE))
     ids = as_ids(table, roles.episode or "episode", "episode")
     table = ep.sort_rows(ep.with_episodes(table, ids), roles)
     episodes = ep.find_episodes(table, roles, ep.Layout())
@@ -104,7 +103,7 @@ def _from_episodes(table: Table, schema: Schema, gamma: float) -> tuple[Array, A
         states = np.hstack([states, as_matrix(earlier(row, steps, range(1, schema.history + 1)))])
     earned = pl.DataFrame({"episode": table[ep.EPISODE], "reward": rewards * gamma**steps})
     sums = earned.select(pl.col("reward").cum_sum().shift(fill_value=0).over("episode"))
-    back = np.argsort(table[_PLACE].to_numpy())
+    back = np.argsort(table[PLACE].to_numpy())
     return states[back], steps[back], sums.to_series().to_numpy()[back]
 
 

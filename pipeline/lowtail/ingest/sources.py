@@ -22,11 +22,12 @@ from lowtail.ingest.roles import SYNONYMS
 from lowtail.ingest.table import FILE, ROW, Table
 
 
-def read_table(source: object, settings: IngestSettings) -> Table:
+def read_table(source: object, settings: IngestSettings, *, as_written: bool = False) -> Table:
     """All the rows of `source` in memory, in its own order, less the blank ones."""
 
     def tidy(tables: Iterable[Table]) -> Table:
-        return respelt(joined([cleaned(table) for table in tables]), settings)
+        whole = joined([cleaned(table) for table in tables])
+        return whole if as_written else respelt(whole, settings)
 
     if not is_paths(source):
         return require_rows(tidy([in_memory(source)]))

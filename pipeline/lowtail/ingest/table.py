@@ -16,7 +16,7 @@ from lowtail.errors import InputError
 from lowtail.ingest.names import bare, fold, listed
 from lowtail.ingest.peers import Fault, Peers
 
-FILE, ROW = "lowtail:file", "lowtail:row"
+FILE, ROW, PLACE = "lowtail:file", "lowtail:row", "lowtail:place"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        return [column for column in self.frame.columns if column not in (FILE, ROW)]
+        return [column for column in self.frame.columns if column not in (FILE, ROW, PLACE)]
 
     def having(self, frame: pl.DataFrame) -> Table:
         return replace(self, frame=frame)
