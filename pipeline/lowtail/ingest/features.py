@@ -99,9 +99,11 @@ def encode_feature(table: Table, feature: Feature, cells: pl.Series) -> pl.Serie
 
 def label_indices(cells: pl.Series, labels: tuple[str, ...]) -> pl.Series:
     """Each cell's place in `labels`, or -1. A number or a flag finds its label however spelt."""
+    by_text = {label: i for i, label in enumerate(labels)}
+    if len(cells) == 1 and cells.dtype == pl.String and cells[0] in by_text:  # a live decision
+        return pl.Series(cells.name, [by_text[cells[0]]])
     text = as_text(cells)
     distinct = text.unique().drop_nulls()
-    by_text = {label: i for i, label in enumerate(labels)}
     by_value: dict[float | None, int] = {}
     if cells.dtype != pl.String:
         for i, value in enumerate(try_numbers(pl.Series(labels))[0]):

@@ -16,6 +16,7 @@ from lowtail.evaluation import replay
 from lowtail.evaluation.assess import Assessment, headline, misfit_of, observed, pooled
 from lowtail.evaluation.figures import Figure
 from lowtail.evaluation.fold import Fold, Judged
+from lowtail.evaluation.shape import ShapeCheck
 from lowtail.evaluation.verdict import Evidence, Verdict, levels, recommend, verdict
 from lowtail.stages.candidates import Candidate, candidates
 from lowtail.stages.context import Context, Share
@@ -84,13 +85,15 @@ def judge(
         name: headline(judged[name], tau, evidence.practice, misfit, bounds, each.refitted)
         for name, each in named.items()
     }
+    shape = ShapeCheck(modelled, seen, evidence.resolution) if seen else None
+    found = {name: shape.corrected(each, tau) if shape else each for name, each in found.items()}
     confidence = levels(list(named), PRIMARY)
     verdicts = {name: verdict(found[name], evidence, confidence[name]) for name in named}
     policies = {LOGGED: table.practice()}
     for name, candidate in named.items():
         policies[name] = table.entry(name, candidate, found[name], verdicts[name])
         policies[name] |= {"rollouts": played[name]} if name in played else {}
-    checks = _checks(evidence, modelled, later or context.logs.first, context.schema.sign)
+    checks = _checks(evidence, modelled, shape, later or context.logs.first, context.schema.sign)
     recommended = recommend(verdicts, PRIMARY, LOGGED)
     result = StageResult(
         metrics={f"self_check_{k}_error": v["error"] for k, v in checks["self_check"].items()},
@@ -99,7 +102,9 @@ def judge(
         policies={name: _flat(entry, name == recommended) for name, entry in policies.items()},
     )
     everything = {LOGGED: evidence.practice} | found
-    return result, {k: describe_distribution(v, context.schema.sign) for k, v in everything.items()}
+    return result, {
+        k: describe_distribution(v, bounds, context.schema.sign) for k, v in everything.items()
+    }
 
 
 def _played(context: Context, named: dict[str, Candidate]) -> dict[str, dict[str, Any]]:
@@ -212,7 +217,11 @@ class _Table:
 
 
 def _checks(
-    evidence: Evidence, modelled: Assessment, data: Transitions, sign: float
+    evidence: Evidence,
+    modelled: Assessment,
+    shape: ShapeCheck | None,
+    data: Transitions,
+    sign: float,
 ) -> dict[str, Any]:
     """Whether the estimator gives back current practice's return, and what it assumes."""
     check, practice = {}, evidence.practice
@@ -225,6 +234,9 @@ def _checks(
             "error": sign * gap.value,
             "passed": abs(gap.value) <= 3 * max(gap.error, seen.error) + evidence.resolution / 2,
         }
+    if shape:
+        check["shape"] = dict(zip(("observed", "estimated"), shape.spreads, strict=True))
+        check["shape"] |= {"error": shape.gap, "passed": shape.passed}
     if not check:
         note = (
             "The logs hold too few whole episodes to show current practice's return, so the model "
@@ -235,8 +247,8 @@ def _checks(
         note = "Self-check passed: the estimator gives back current practice's mean and CVaR."
     else:
         note = (
-            "Self-check failed: the estimator misses current practice's mean or CVaR, and every "
-            "interval is wider by that miss. The state may lack something; try --history."
+            "Self-check failed: the estimator misses current practice's mean, CVaR or spread, and "
+            "the intervals allow for that. The state may lack something; try --history."
         )
     return {
         "self_check": check,

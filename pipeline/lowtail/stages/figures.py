@@ -9,6 +9,7 @@ import numpy as np
 
 from lowtail.evaluation.assess import Assessment
 from lowtail.evaluation.figures import Interval
+from lowtail.evaluation.shape import quantiles
 
 QUANTILES = 400
 
@@ -29,11 +30,12 @@ def describe_return(
     return {name: describe_interval(each.within(*bounds), sign) for name, each in intervals.items()}
 
 
-def describe_distribution(assessment: Assessment, sign: float) -> list[float]:
+def describe_distribution(
+    assessment: Assessment, bounds: tuple[float, float], sign: float
+) -> list[float]:
     """Evenly spaced quantiles of the return, from the worst to the best."""
     levels = (np.arange(QUANTILES) + 0.5) / QUANTILES
-    index = np.searchsorted(assessment.chances.cumsum(), levels)
-    return (sign * assessment.returns[index.clip(max=len(assessment.returns) - 1)]).tolist()
+    return (sign * quantiles(assessment, levels).clip(*bounds)).tolist()
 
 
 def describe_coverage(number: float, rank: int) -> dict[str, Any]:
