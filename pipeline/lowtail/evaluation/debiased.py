@@ -14,18 +14,20 @@ second correction, which weighs every anchor and action apart, sees that error a
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, beyond, slide
-from lowtail.core.model import Features
 from lowtail.evaluation.flow import Flow, Moment
 from lowtail.model.anchors import merge_outcomes
-from lowtail.model.fitted import FittedModel, Located
+from lowtail.model.fitted import FeatureMap, FittedModel, Located
 from lowtail.model.representation import CHUNK
 
+KEPT_FEATURES = 8_000_000
 RARE_ROWS = 3
 QUANTILES = 3
 GOLDEN = 0.618034
@@ -38,8 +40,10 @@ class HeldOut:
     """Rows that a model never saw, ready to be compared with its predictions."""
 
     rows: Located
-    parts: Features  # [N]
-    sizes: Tensor  # [C]: the training rows behind each sparse feature
+    phi: FeatureMap
+    kept: list[Tensor]  # the dense features of the first chunks of rows
+    cells: Tensor  # [N, S]: the sparse features...
+    shares: Tensor  # ...and their values
     outcome: Tensor  # [N]
     successors: Tensor  # [O]
     rewards: Tensor  # [O]
@@ -49,13 +53,23 @@ class HeldOut:
 
     @classmethod
     def of(cls, model: FittedModel, rows: Located, earned: Tensor) -> HeldOut:
-        parts = model.feature_map.parts(rows.seen, rows.actions)
-        limit = len(model.outcomes.rewards)
-        merged = merge_outcomes(rows.successors, rows.rewards - parts.shift, limit)
-        scale = float(model.feature_map.tallies.sum()) / len(rows.actions)
+        phi, kept, rest = model.feature_map, list[Tensor](), []
+        for chunk in rows.chunks(CHUNK):
+            parts = phi.parts(chunk.seen, chunk.actions)
+            kept += [parts.dense] * (len(rest) * CHUNK * parts.dense.shape[1] < KEPT_FEATURES)
+            rest.append((parts.cells, parts.shares, parts.shift))
+        cells, shares, shift = map(torch.cat, zip(*rest, strict=True))
+        merged = merge_outcomes(rows.successors, rows.rewards - shift, len(model.outcomes.rewards))
+        scale = float(phi.tallies.sum()) / len(rows.actions)
         visits = torch.bincount(rows.anchors, minlength=len(model.anchors))[:, None]
         expected = visits * model.practice(0).clamp(min=1e-3) if model.stationary else None
-        return cls(rows, parts, model.feature_map.sizes, *merged, -earned, scale, expected)
+        return cls(rows, phi, kept, cells, shares, *merged, -earned, scale, expected)
+
+    def dense(self) -> Iterator[Tensor]:
+        """The dense features, a chunk at a time. Those that were not kept are computed again."""
+        yield from self.kept
+        for chunk in islice(self.rows.chunks(CHUNK), len(self.kept), None):
+            yield self.phi.parts(chunk.seen, chunk.actions).dense
 
 
 @dataclass(frozen=True)
@@ -108,9 +122,9 @@ class _Influence:
     """Adds up, over the steps, what each held-out row would change."""
 
     def __init__(self, held_out: HeldOut) -> None:
-        self._held_out, parts = held_out, held_out.parts
-        count, width = len(held_out.rewards), parts.dense.shape[1]
-        links = parts.cells * count + held_out.outcome[:, None]
+        self._held_out = held_out
+        count, width = len(held_out.rewards), len(held_out.phi.whitening)
+        links = held_out.cells * count + held_out.outcome[:, None]
         links, self._link_of_row = links.unique(return_inverse=True)
         self._cells, self._outcomes = links // count, links % count
         self._observed = torch.zeros(count * 2, width)
@@ -132,15 +146,15 @@ class _Influence:
         self._surprise[used] += error.mul_(sparse_load.index_select(0, cells)[:, None]).sum(-1)
 
     def by_row(self) -> Tensor:
-        held_out, parts = self._held_out, self._held_out.parts
-        count, width = len(held_out.rewards), parts.dense.shape[1]
-        predicted, total = self._predicted.view(width, 2 * width), torch.empty(len(parts.dense), 2)
-        chunks = (each.split(CHUNK) for each in (parts.dense, held_out.outcome, total))
+        held_out, total = self._held_out, torch.empty(len(self._link_of_row), 2)
+        count, width = len(held_out.rewards), len(held_out.phi.whitening)
+        predicted = self._predicted.view(width, 2 * width)
+        chunks = held_out.dense(), held_out.outcome.split(CHUNK), total.split(CHUNK)
         for dense, rows, result in zip(*chunks, strict=True):
             error = self._observed.view(count, 2, width)[rows]
             error -= (dense @ predicted).view_as(error)
             result.copy_(error.mul_(dense[:, None]).sum(-1))
-        shares = parts.shares / held_out.sizes[parts.cells]
+        shares = held_out.shares / held_out.phi.sizes[held_out.cells]
         total += (self._surprise[self._link_of_row] * shares[..., None]).sum(1)
         return held_out.scale * total
 
