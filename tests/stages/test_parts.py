@@ -76,10 +76,11 @@ def test_a_full_cache_of_tables_changes_nothing(monkeypatch):
     data, objective = worlds.transitions(frame.with_columns(pl.col("reward") + 9 * pl.col("step")))
     found = fit(Parts(data), Recipe(objective, updates=20), np.random.default_rng(0))
     roomy, cramped, steps = found.model, found.model, [0, 1, 2, 3, 3, 2, 1, 0]
-    expected = [roomy.practice(step) for step in steps]
+    expected = [vars(roomy.low_rank.at(step)[0]) for step in steps]
     assert not roomy.stationary
     monkeypatch.setattr(fitted, "CACHED_FEATURES", 2 * cramped._table_size)
-    torch.testing.assert_close([cramped.practice(step) for step in steps], expected, atol=0, rtol=0)
+    tables = [vars(cramped.low_rank.at(step)[0]) for step in steps]
+    torch.testing.assert_close(tables, expected, atol=0, rtol=0)
     assert list(cramped._tables) == [0, 1]
     cramped.rest()
     assert not cramped._tables

@@ -114,9 +114,10 @@ class Fold:
         )
 
     def judge(self, replay: Replay, tau: float) -> Judged:
+        held_out = self.held_out  # first, so that its peak of memory does not add to the flow's
         flow = Flow(self.model.low_rank, self.objective, self.grid, replay.at_anchors)
         threshold = value_at_risk(flow.returns, tau, flow.chances)
-        corrected = correct(flow, self.held_out, threshold)
+        corrected = correct(flow, held_out, threshold)
         mixing = np.array([[-1 / tau, 0], [0, -1]] if tau < 1 else [[0, 0], [-1, -1]])
         offset = np.array([threshold * (tau < 1), 0])
         value = offset + corrected.value.numpy() @ mixing

@@ -17,7 +17,7 @@ from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Hypothesis, with_constant
 from lowtail.model.representation import CHUNK, Representation, Seen, SuppliedFeatures
 
-CACHED_FEATURES = 40_000_000
+CACHED_FEATURES = 20_000_000
 RAREST = 0.1
 """An action is supported where current practice takes it this often, as a share of uniform."""
 NETWORK_ROWS = 20.0
@@ -183,58 +183,64 @@ class FittedModel:
 
     def practice(self, step: int) -> Tensor:
         """The logging policy [K, A] at the anchors."""
-        return self._at(step).practice
+        return self._support(step).practice
 
     def supported(self, step: int) -> Tensor:
         """The anchors' allowed actions [K, A] that the logs say enough about."""
-        return self._at(step).supported
+        return self._support(step).supported
 
     @cached_property
     def low_rank(self) -> LowRankModel:
         """The model as the planner takes it."""
-        return LowRankModel(
-            lambda step: (self._at(step).features, self._at(step).usable),
-            self.outcomes,
-            self.start,
-            self.feature_map.shift_range,
-        )
+        return LowRankModel(self._at, self.outcomes, self.start, self.feature_map.shift_range)
 
     def rest(self) -> None:
         """Let go of the tables at the anchors, if they are large. They come back when asked for."""
-        if len(self._tables) * self._table_size > CACHED_FEATURES / 8:
+        if len(self._tables) * self._table_size > CACHED_FEATURES / 4:
             self._tables.clear()
 
-    def _at(self, step: int) -> _AtAnchors:
+    def _at(self, step: int) -> tuple[Features, Tensor]:
         """Steps are asked for in sweeps, so a full cache keeps what it has, bar the latest."""
-        step, tables = min(step, self.feature_map.representation.last_step or 0), self._tables
+        step, tables = self._clock(step), self._tables
         if (table := tables.get(step)) is None:
             for latest in list(tables)[max(0, CACHED_FEATURES // self._table_size - 1) :]:
                 tables.pop(latest, None)
-            table = tables[step] = self._table(step)
-        return table
+            seen, allowed = self._seen(step), self.anchors.allowed
+            states, actions = torch.ones_like(allowed).nonzero(as_tuple=True)
+            table = tables[step] = self.feature_map(seen[states], actions).unflatten(allowed.shape)
+        return table, self._support(step).usable
+
+    def _support(self, step: int) -> _Support:
+        if (step := self._clock(step)) not in self._supports:
+            phi, seen, allowed = self.feature_map, self._seen(step), self.anchors.allowed
+            practice = phi.logging_policy(seen, allowed)
+            supported = phi.supported(seen, phi.logging_policy(seen)) & allowed
+            usable = supported.scatter(1, practice.argmax(1, keepdim=True), True)
+            self._supports[step] = _Support(practice, supported, usable)
+        return self._supports[step]
+
+    def _clock(self, step: int) -> int:
+        return min(step, self.feature_map.representation.last_step or 0)
+
+    def _seen(self, step: int) -> Seen:
+        steps = torch.full((len(self.anchors),), step)
+        seen = self.feature_map.representation.see(self.anchors.states, steps)
+        return replace(seen, clusters=self.anchors.clusters)
 
     @cached_property
-    def _tables(self) -> dict[int, _AtAnchors]:
+    def _tables(self) -> dict[int, Features]:
+        return {}
+
+    @cached_property
+    def _supports(self) -> dict[int, _Support]:
         return {}
 
     @property
     def _table_size(self) -> int:
         return self.anchors.allowed.numel() * (len(self.outcomes.dense) + 8)
 
-    def _table(self, step: int) -> _AtAnchors:
-        phi, allowed = self.feature_map, self.anchors.allowed
-        seen = phi.representation.see(self.anchors.states, torch.full((len(allowed),), step))
-        seen = replace(seen, clusters=self.anchors.clusters)
-        states, actions = torch.ones_like(allowed).nonzero(as_tuple=True)
-        practice = phi.logging_policy(seen, allowed)
-        supported = phi.supported(seen, phi.logging_policy(seen)) & allowed
-        usable = supported.scatter(1, practice.argmax(1, keepdim=True), True)
-        features = phi(seen[states], actions).unflatten(allowed.shape)
-        return _AtAnchors(features, practice, supported, usable)
 
-
-class _AtAnchors(NamedTuple):
-    features: Features
+class _Support(NamedTuple):
     practice: Tensor
     supported: Tensor
     usable: Tensor  # supported, or the fallback where nothing is

@@ -26,6 +26,7 @@ from lowtail.stages.figures import (
     describe_interval,
     describe_return,
 )
+from lowtail.stages.workers import release_memory
 from lowtail.store.dataset import group_count
 from lowtail.store.files import write_json
 from lowtail.store.records import DISTRIBUTIONS, LOGGED, PRIMARY, StageResult
@@ -152,6 +153,7 @@ class _Jury:
         practice = Candidate(lambda _, fold: replay.of_logging_policy(fold.model), "logs")
         for name, each in (self.named | {LOGGED: practice}).items():
             if len(data) and (each.every_fold or not member):
+                release_memory()
                 asked = each.replay(share, fold)
                 asked = replace(asked, at_rows=None) if share.parts.start else asked
                 judged[name] = fold.judge(asked, context.tau)
