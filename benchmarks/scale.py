@@ -23,7 +23,7 @@ from lowtail.store.records import STAGES
 
 FEATURES, STEPS, ACTIONS = 16, 20, 5
 EPISODES_A_FILE = 50_000
-SAMPLING = 0.05
+SAMPLING = 0.1
 """Seconds between looks at the processes."""
 
 
