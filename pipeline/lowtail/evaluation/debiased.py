@@ -14,9 +14,8 @@ second correction, which weighs every anchor and action apart, sees that error a
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 
 import torch
 from torch import Tensor
@@ -27,7 +26,7 @@ from lowtail.model.anchors import merge_outcomes
 from lowtail.model.fitted import FeatureMap, FittedModel, Located
 from lowtail.model.representation import CHUNK
 
-KEPT_FEATURES = 8_000_000
+KEPT_FEATURES = 12_000_000
 RARE_ROWS = 3
 QUANTILES = 3
 GOLDEN = 0.618034
@@ -41,7 +40,7 @@ class HeldOut:
 
     rows: Located
     phi: FeatureMap
-    kept: list[Tensor]  # the dense features of the first chunks of rows
+    kept: list[Tensor]  # the dense features of each chunk of rows, unless they are too many
     cells: Tensor  # [N, S]: the sparse features...
     shares: Tensor  # ...and their values
     outcome: Tensor  # [N]
@@ -56,7 +55,7 @@ class HeldOut:
         phi, kept, rest = model.feature_map, list[Tensor](), []
         for chunk in rows.chunks(CHUNK):
             parts = phi.parts(chunk.seen, chunk.actions)
-            kept += [parts.dense] * (len(rest) * CHUNK * parts.dense.shape[1] < KEPT_FEATURES)
+            kept += [parts.dense] * (len(rows.actions) * len(phi.whitening) <= KEPT_FEATURES)
             rest.append((parts.cells, parts.shares, parts.shift))
         cells, shares, shift = map(torch.cat, zip(*rest, strict=True))
         merged = merge_outcomes(rows.successors, rows.rewards - shift, len(model.outcomes.rewards))
@@ -65,11 +64,10 @@ class HeldOut:
         expected = visits * model.practice(0).clamp(min=1e-3) if model.stationary else None
         return cls(rows, phi, kept, cells, shares, *merged, -earned, scale, expected)
 
-    def dense(self) -> Iterator[Tensor]:
-        """The dense features, a chunk at a time. Those that were not kept are computed again."""
-        yield from self.kept
-        for chunk in islice(self.rows.chunks(CHUNK), len(self.kept), None):
-            yield self.phi.parts(chunk.seen, chunk.actions).dense
+    def dense(self) -> Iterable[Tensor]:
+        """The dense features, a chunk at a time."""
+        again = (self.phi.parts(each.seen, each.actions).dense for each in self.rows.chunks(CHUNK))
+        return self.kept or again
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -118,9 +119,10 @@ class ActionValues:
         self._plan = plan
         self._backup = Backup(model, plan.grid, plan.objective, plan.rule)
         size = (len(model.outcomes.dense) + len(model.outcomes.offsets)) * 3 * plan.grid.size
-        self._following = lru_cache(plan.stride + 1)(self._recompute)
+        this = weakref.proxy(self)  # a cycle would keep the tables until a rare collection
+        self._following = lru_cache(plan.stride + 1)(lambda index: this._recompute(index))
         self._weights = lru_cache(1 if one_pass else max(1, CACHED_WEIGHTS // size))(
-            lambda index: self._backup.weights(self._following(index), index)
+            lambda index: this._backup.weights(this._following(index), index)
         )
 
     def __call__(self, pairs: Features, step: int, budgets: Tensor) -> Tensor:
