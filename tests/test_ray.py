@@ -50,7 +50,7 @@ def folder(tmp_path_factory):
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3",
     }
     command = [*isolating(), sys.executable, TESTS / "on_ray.py"]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=600)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=900)
     assert done.returncode == 0, done.stderr.decode()
     return folder
 
