@@ -19,7 +19,7 @@ from lowtail.model.inputs import Inputs
 from lowtail.model.network import Examples, Network, Training, train
 from lowtail.model.representation import Representation, SuppliedFeatures, with_clock
 from lowtail.model.screening import drifts, relevant_columns
-from lowtail.model.selection import SHORTFALLS, WHOLE, Trial, finalist, partitions
+from lowtail.model.selection import SHORTFALLS, STRENGTHS, WHOLE, Trial, finalist, partitions
 from lowtail.model.sums import Draft, Sums
 
 SCREENING_ROWS = 60_000
@@ -29,6 +29,7 @@ FEW_REWARDS = 8
 """So few distinct rewards are outcomes as they stand. A shift would only blur them."""
 CHOOSING_PARTS = 7
 """One episode in this many is kept from the network, to choose the class."""
+SHORT_EPISODE = 16
 UPDATES_A_ROOT = 2.5
 """Network updates for each square root of the number of rows."""
 
@@ -126,7 +127,10 @@ def conclude(learned: Learned, first: Transitions, recipe: Recipe) -> Fit:
     else:
         trial = _trial(view, held_out, recipe.objective)
         blobs = [_View.of(each, data, limit) for each in representations[1:]]
-        view, errors = _choose(trial, view, blobs, recipe)
+        steps = min(
+            len(data) / len(data.first_rows), recipe.objective.reach(recipe.objective.steps)
+        )
+        view, errors = _choose(trial, view, blobs, recipe, steps)
         if recipe.exploring and view.representation.exact:
             errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     draft = Draft.of(
@@ -146,16 +150,22 @@ def _trial(view: _View, held_out: Array, objective: Objective) -> Trial:
 
 
 def _choose(
-    trial: Trial, learned: _View, blobs: list[_View], recipe: Recipe
+    trial: Trial, learned: _View, blobs: list[_View], recipe: Recipe, steps: float
 ) -> tuple[_View, list[tuple[Hypothesis, float]]]:
     """The view and the class to plan with, which comes first, and the other classes' errors.
 
     Where states never repeat, the network can memorise single rows, and the planner seeks out what
     it memorised. An average error hardly shows that, so there a class that leans less on the
     network wins whenever it rivals the best.
+
+    Nor does it show a small bias that adds up over the `steps` of a usual episode. Where states
+    repeat, counts have none, so long episodes limit the strength of the prior.
     """
     families: tuple[Family, ...] = (recipe.family,) if recipe.family else ("block", "smooth")
     scores = trial.scores(learned.representation, learned.rows.seen, families)
+    if learned.representation.exact and steps > SHORT_EPISODE:
+        strongest = max(2.0, STRENGTHS["smooth"][-1] * (SHORT_EPISODE / steps) ** 2)
+        scores = [each for each in scores if each.hypothesis.strength <= strongest]
     finalists = [finalist(scores, each) for each in families]
     view, chosen = learned, min(finalists, key=lambda each: each.errors[SHORTFALLS])
     if learned.representation.exact:

@@ -17,7 +17,7 @@ from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Hypothesis, with_constant
 from lowtail.model.representation import CHUNK, Representation, Seen, SuppliedFeatures
 
-CACHED_FEATURES = 20_000_000
+CACHED_FEATURES = 10_000_000
 RAREST = 0.1
 """An action is supported where current practice takes it this often, as a share of uniform."""
 NETWORK_ROWS = 20.0
