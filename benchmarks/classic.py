@@ -1,8 +1,8 @@
 """Public tasks, from 100,000 steps of a good policy that acts at random 30% of the time.
 
-    python benchmarks/classic.py [TASK ...] [--seeds 0 1 2] [--no-peers]
+    python benchmarks/classic.py [TASK ...] [--seeds 0 1 2] [--peers bc cql bcq qr-cql]
 
-Every figure is a CVaR by true rollouts. "d3rlpy" is the best of its four policies on those same
+Every figure is a CVaR by true rollouts. "d3rlpy" is the best of its policies on those same
 rollouts, which is a choice that nobody without the simulator could make. ICU-Sepsis needs the dev
 extra.
 """
@@ -139,15 +139,15 @@ WORLDS = {
 }
 
 
-def measure(world: World, seed: int, peers: bool, folder: str) -> dict[str, float]:
+def measure(world: World, seed: int, peers: list[str], folder: str) -> dict[str, float]:
     logs, started = world.log(seed), time.perf_counter()
     labelled = {"categorical": "obs_0"} if logs["obs_0"].dtype.is_integer() else {}
     settings = {"tau": world.tau, "seed": seed, "horizon": world.horizon} | labelled
     result = lowtail.run(logs, folder, baselines="none", **settings)
     row = {"seconds": time.perf_counter() - started, "logged": world.score(logs)}
     if peers:
-        lowtail.api.baselines(folder, baselines=PEERS, baseline_updates=4000)
-    for name in ("rep-lcb", *PEERS * peers):
+        lowtail.api.baselines(folder, baselines=peers, baseline_updates=4000)
+    for name in ("rep-lcb", *peers):
         act = lowtail.load_policy(folder, name).act
         episodes = 2000 if world.tau < 1 else 5000
         row[name] = world.score(world.play(act, episodes, np.random.default_rng([seed, 1])))
@@ -158,13 +158,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(WORLDS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", default=PEERS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
         for name in options.tasks:
             for seed in options.seeds:
-                row = measure(WORLDS[name](), seed, not options.no_peers, f"{folder}/{name}-{seed}")
+                row = measure(WORLDS[name](), seed, options.peers, f"{folder}/{name}-{seed}")
                 print(name, f"seed={seed}", *(f"{k}={v:.4g}" for k, v in row.items()), flush=True)
 
 
