@@ -1,6 +1,7 @@
 """lowtail on default settings beside d3rlpy, on simulated tasks whose best CVaR is known.
 
-    python benchmarks/compare.py [TASK ...] [--seeds 0] [--scale 1] [--skip peers ablations]
+    python benchmarks/compare.py [TASK ...] [--seeds 0] [--scale 1] [--cut N]
+                                 [--skip peers ablations]
 
 Regret is (best − achieved) / (best − logging policy), in true CVaR: 0 is the best policy that uses
 only logged actions, and 1 is no gain. "d3rlpy" is the better of CQL and quantile CQL by true
@@ -32,13 +33,13 @@ TASKS = sim.TASKS | {"gamblers-ruin": sim.gamblers_ruin}
 class Case:
     """One task and seed, with a run folder."""
 
-    def __init__(self, name: str, seed: int, scale: float, folder: Path) -> None:
+    def __init__(self, name: str, seed: int, scale: float, cut: int, folder: Path) -> None:
         self.task, self.seed = TASKS[name](seed), seed
         self.best, self.logged = self.task.best_cvar(), self.task.logged_cvar()
         self.logs, self.run = folder / f"{name}-{seed}.parquet", folder / f"{name}-{seed}"
-        pl.DataFrame(self.task.log(seed, round(scale * self.task.episodes))).write_parquet(
-            self.logs
-        )
+        logs, last = pl.DataFrame(self.task.log(seed, round(scale * self.task.episodes))), cut - 1
+        cut_off = pl.col("truncated") | ((pl.col("step") == last) & ~pl.col("terminated"))
+        logs.filter(pl.col("step") <= last).with_columns(cut_off).write_parquet(self.logs)
 
     def true_cvar(self, name: str = "rep-lcb", *, forgetful: bool = False) -> float:
         """A `forgetful` policy is told that the episode is always on course, whatever it earned."""
@@ -55,7 +56,7 @@ class Case:
 
     def on_defaults(self) -> dict[str, float]:
         options = {"out": self.run, "tau": self.task.tau, "gamma": self.task.gamma}
-        options |= {"seed": self.seed, "baselines": "none"}
+        options |= {"seed": self.seed, "baselines": "none", "horizon": self.task.horizon}
         command = [sys.executable, "-m", "lowtail", "run", str(self.logs)]
         started = time.perf_counter()
         subprocess.run(
@@ -95,13 +96,14 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=list(sim.TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--scale", type=float, default=1, help="multiplies the logged episodes")
+    parser.add_argument("--cut", type=int, default=10**6, help="steps to log of each episode")
     parser.add_argument("--skip", nargs="+", choices=["peers", "ablations"], default=[])
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
         for name in options.tasks:
             for seed in options.seeds:
-                case = Case(name, seed, options.scale, Path(folder))
+                case = Case(name, seed, options.scale, options.cut, Path(folder))
                 row = case.on_defaults()
                 row |= {} if "peers" in options.skip else case.peers()
                 row |= {} if "ablations" in options.skip else case.ablations()
