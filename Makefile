@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/lowtail demo
 
 test: .venv/.installed-extras
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: .venv/.installed-extras
 	$(BIN)/ruff check

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
     del os.environ[name]
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+os.environ["OMP_NUM_THREADS"] = "1"  # test files run side by side
 
 settings.register_profile(
     "lowtail",

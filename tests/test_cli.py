@@ -64,7 +64,7 @@ def test_a_run_is_in_mlflow_and_survives_a_kill():
     assert whole.returncode == 0, whole.stderr
     assert "[bold]stock" in whole.stdout
     assert "lowtail ui runs/logs" in whole.stdout
-    client = MlflowClient("sqlite:///mlflow.db")
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("lowtail").experiment_id])
     by_name = {run.info.run_name: run for run in runs}
     assert {by_name[stage].data.tags["mlflow.parentRunId"] for stage in STAGES} == {

@@ -139,7 +139,7 @@ def test_the_command_takes_a_module_and_reaches_mlflow():
     assert done.returncode == 0, done.stderr
     assert "lowtail run runs/Pond-v0/logs" in done.stdout
     assert lowtail.load_policy("runs/Pond-v0").act([0], step=0, reward_so_far=0)[0] in range(4)
-    client = MlflowClient("sqlite:///mlflow.db")
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("lowtail").experiment_id])
     stage = next(run.info.run_id for run in runs if run.info.run_name == "explore")
     for curve in ("trial_cvar", "bonus"):

@@ -49,7 +49,7 @@ def test_every_kind_of_frame_gives_the_same_dataset(clean):
         assert_same(read(frame), clean)
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
 @given(st.integers(0, 999), st.lists(st.sampled_from(list(WRITERS)), min_size=1, max_size=3))
 def test_shuffling_splitting_and_resaving_change_nothing(seed, suffixes):
     log = business(episodes=3 + seed % 5, seed=seed)

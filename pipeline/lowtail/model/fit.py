@@ -30,6 +30,8 @@ FEW_REWARDS = 8
 CHOOSING_PARTS = 7
 """One episode in this many is kept from the network, to choose the class."""
 SHORT_EPISODE = 16
+AMPLE_ROWS = 32
+"""For each state and action, on average."""
 UPDATES_A_ROOT = 2.5
 """Network updates for each square root of the number of rows."""
 
@@ -53,6 +55,7 @@ class Recipe:
 class Learned:
     """The half of a fit that a team does together."""
 
+    rows: int  # in all the parts
     limit: int
     held_out: Array  # the rows of the first part that the network never saw
     representations: list[Representation]
@@ -112,7 +115,9 @@ def learn(logs: Parts[Transitions], recipe: Recipe, rng: np.random.Generator) ->
     limit = _time_limit(logs.first, recipe.objective)
     logs, groups = logs.map(lambda part: cut_off_at(part, limit)), logs.first.groups
     held_out = assign_folds(groups, CHOOSING_PARTS, rng) == 1
-    return Learned(limit, held_out, *_represent(logs, np.unique(groups[held_out]), recipe, rng))
+    return Learned(
+        logs.rows, limit, held_out, *_represent(logs, np.unique(groups[held_out]), recipe, rng)
+    )
 
 
 def conclude(learned: Learned, first: Transitions, recipe: Recipe) -> Fit:
@@ -127,10 +132,8 @@ def conclude(learned: Learned, first: Transitions, recipe: Recipe) -> Fit:
     else:
         trial = _trial(view, held_out, recipe.objective)
         blobs = [_View.of(each, data, limit) for each in representations[1:]]
-        steps = min(
-            len(data) / len(data.first_rows), recipe.objective.reach(recipe.objective.steps)
-        )
-        view, errors = _choose(trial, view, blobs, recipe, steps)
+        strongest = _strongest_prior(view, data, learned.rows, recipe.objective)
+        view, errors = _choose(trial, view, blobs, recipe, strongest)
         if recipe.exploring and view.representation.exact:
             errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
     draft = Draft.of(
@@ -150,22 +153,17 @@ def _trial(view: _View, held_out: Array, objective: Objective) -> Trial:
 
 
 def _choose(
-    trial: Trial, learned: _View, blobs: list[_View], recipe: Recipe, steps: float
+    trial: Trial, learned: _View, blobs: list[_View], recipe: Recipe, strongest: float
 ) -> tuple[_View, list[tuple[Hypothesis, float]]]:
     """The view and the class to plan with, which comes first, and the other classes' errors.
 
     Where states never repeat, the network can memorise single rows, and the planner seeks out what
     it memorised. An average error hardly shows that, so there a class that leans less on the
     network wins whenever it rivals the best.
-
-    Nor does it show a small bias that adds up over the `steps` of a usual episode. Where states
-    repeat, counts have none, so long episodes limit the strength of the prior.
     """
     families: tuple[Family, ...] = (recipe.family,) if recipe.family else ("block", "smooth")
     scores = trial.scores(learned.representation, learned.rows.seen, families)
-    if learned.representation.exact and steps > SHORT_EPISODE:
-        strongest = max(2.0, STRENGTHS["smooth"][-1] * (SHORT_EPISODE / steps) ** 2)
-        scores = [each for each in scores if each.hypothesis.strength <= strongest]
+    scores = [each for each in scores if each.hypothesis.strength <= strongest]
     finalists = [finalist(scores, each) for each in families]
     view, chosen = learned, min(finalists, key=lambda each: each.errors[SHORTFALLS])
     if learned.representation.exact:
@@ -182,6 +180,18 @@ def _choose(
                 view, chosen = option, block
                 break
     return view, [(each.hypothesis, each.errors[WHOLE]) for each in (chosen, *scores)]
+
+
+def _strongest_prior(view: _View, data: Transitions, rows: int, objective: Objective) -> float:
+    """Where states repeat, counts have no bias. The prior has a little, which held-out rows miss.
+
+    It adds up along a long episode, and outlasts the penalty when there are many rows.
+    """
+    steps = min(len(data) / len(data.first_rows), objective.reach(objective.steps))
+    ample = rows > AMPLE_ROWS * view.anchors.allowed.numel()
+    if not view.representation.exact or (steps <= SHORT_EPISODE and not ample):
+        return math.inf
+    return max(2.0, STRENGTHS["smooth"][-1] * min(1, SHORT_EPISODE / steps) ** 2)
 
 
 def _time_limit(data: Transitions, objective: Objective) -> int:
