@@ -31,7 +31,7 @@ from lowtail.adapters.d3rlpy_baselines import QUANTILES
 from lowtail.adapters.d3rlpy_inputs import Encoder
 from lowtail.api.export import export
 from lowtail.sim import TASKS
-from lowtail.store.dataset import read_objective, read_transitions
+from lowtail.store.dataset import read_objective, read_part
 
 ROUNDS, CALLS = 40, 25
 Call = Callable[[], object]
@@ -58,7 +58,7 @@ def onnx_calls(file: Path, row: pl.DataFrame) -> dict[str, Call]:
 
 def d3rlpy_call(run: Path, head: Any) -> Call:
     """Untrained, since the time does not depend on the weights."""
-    data = read_transitions(run)
+    data = read_part(run, 0)
     inputs = Encoder.fit(data, read_objective(run))(data.states, data.steps)
     scaler = d3rlpy.preprocessing.StandardObservationScaler(inputs.mean(0), inputs.std(0))
     config = d3rlpy.algos.DiscreteCQLConfig(observation_scaler=scaler, q_func_factory=head)

@@ -18,7 +18,7 @@ from lowtail.ingest.encoding import decode_states
 from lowtail.planning.policy import Ensemble, Member
 from lowtail.stages.export import ensemble_of
 from lowtail.stages.serving import load_served
-from lowtail.store.dataset import read_transitions
+from lowtail.store.dataset import read_part
 
 pytestmark = pytest.mark.usefixtures("untracked")
 ROWS = 600
@@ -102,7 +102,7 @@ def fitted(tmp_path_factory):
         api.ingest(frame, folder, **settings)
         api.fit(folder, model_class=family, updates=40)
         api.plan(folder, budgets=32, tau=0.3, **planning)
-        return load_served(folder, "rep-lcb", {}), read_transitions(folder)
+        return load_served(folder, "rep-lcb", {}), read_part(folder, 0)
 
     return fit
 

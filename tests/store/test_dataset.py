@@ -29,7 +29,7 @@ def test_what_is_read_is_what_was_written(tmp_path):
     dataset = read(LOG, **SETTINGS)
     assert store.read_schema(tmp_path) == dataset.schema
     assert store.read_objective(tmp_path) == dataset.objective
-    stored, original = store.read_transitions(tmp_path), dataset.transitions()
+    stored, original = store.read_part(tmp_path, 0), dataset.transitions()
     for field in fields(stored):
         np.testing.assert_array_equal(getattr(stored, field.name), getattr(original, field.name))
     assert store.read_compared_part(tmp_path, 0)["rule"].tolist() == [1] * 21
@@ -62,7 +62,7 @@ def test_a_truncated_file_is_reported(tmp_path, name):
     write(LOG, tmp_path, **SETTINGS)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-20])
     with pytest.raises(InputError, match=f"{name} is missing or damaged"):
-        store.read_transitions(tmp_path)
+        store.read_part(tmp_path, 0)
 
 
 def test_a_newer_format_is_reported(tmp_path):

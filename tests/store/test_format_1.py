@@ -1,4 +1,4 @@
-"""A run folder of format 1, which every later version must open. Never write it again."""
+"""A run and an exploration of format 1, which every later version must open. Never rewrite them."""
 
 import shutil
 from pathlib import Path
@@ -8,7 +8,8 @@ import pytest
 
 import lowtail
 from lowtail import api
-from lowtail.store.dataset import read_transitions
+from lowtail.sim.lock import combination_lock
+from lowtail.store.dataset import read_part
 from lowtail.store.records import STAGES
 from lowtail.store.run_reader import RunReader
 
@@ -26,7 +27,7 @@ ROWS = pl.DataFrame(
 def test_every_stage_and_row_is_there():
     run = RunReader(STORED)
     assert [run.require(stage).stage for stage in STAGES] == list(STAGES)
-    assert len(read_transitions(STORED)) == 448
+    assert len(read_part(STORED, 0)) == 448
 
 
 def test_the_policy_decides_as_it_did():
@@ -39,3 +40,13 @@ def test_its_models_can_be_planned_on_and_judged_again(untracked):
     shutil.copytree(STORED, "run")
     api.plan("run", tau=0.5)
     assert api.evaluate("run").summary["policies"]["rep-lcb"]["valid"]
+
+
+def test_an_exploration_acts_and_goes_on(untracked):
+    shutil.copytree(STORED.with_name("exploration-1"), "x")
+    policy = lowtail.load_policy("x")
+    played = combination_lock(0, 2, 2).returns(lambda seen, *rest: policy.act(seen, *rest), 0, 200)
+    assert played.mean() > 0.9
+    settings = {"env_options": {"horizon": 2, "actions": 2}, "tau": 1, "budgets": 8}
+    more = lowtail.explore("lowtail/CombinationLock-v0", "x", episodes=70, target=None, **settings)
+    assert [done.episodes for done in more.rounds] == [15, 50, 60, 70]

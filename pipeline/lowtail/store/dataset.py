@@ -48,11 +48,11 @@ def _manifest(folder: Path) -> dict[str, Any]:
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
         if stored["format"] == FORMAT:
-            parts = stored.get("parts", [{"rows": stored["rows"], "episodes": None}])
+            parts = stored["parts"]
             return {
                 "rows": [part["rows"] for part in parts],
                 "episodes": [part["episodes"] for part in parts],
-                "groups": stored.get("groups"),
+                "groups": stored["groups"],
                 "loose": stored["loose"],
                 "objective": Objective(**stored["objective"]),
                 "schema": Schema.model_validate(stored["schema"]),
@@ -79,7 +79,7 @@ def part_count(folder: Path) -> int:
 
 def group_count(folder: Path) -> int:
     """Groups in the whole dataset. Without a group column, each episode is one."""
-    return _manifest(folder)["groups"] or int(read_part(folder, 0).groups.max()) + 1
+    return _manifest(folder)["groups"]
 
 
 def _read(folder: Path, index: int, columns: pl.Expr) -> pl.DataFrame:
@@ -104,10 +104,3 @@ def read_compared_part(folder: Path, index: int) -> dict[str, Array]:
     """For each `compare` column, the index of its action on every row of one part."""
     table = _read(folder, index, pl.selectors.starts_with(COMPARE))
     return {cells.name.removeprefix(COMPARE): cells.to_numpy(writable=True) for cells in table}
-
-
-def read_transitions(folder: Path) -> Transitions:
-    """Every part in turn, for a dataset that fits in memory."""
-    manifest = _manifest(folder)
-    table = pl.concat(_read(folder, index, pl.all()) for index in range(len(manifest["rows"])))
-    return to_transitions(table, manifest["schema"], manifest["loose"])
