@@ -66,6 +66,8 @@ def test_another_exploration_or_damage_is_refused(solved):
         lowtail.explore(LOCK, "x", baselines="none")
     with pytest.raises(InputError, match="round-1 to"):
         lowtail.load_policy("x", "cql")
+    with pytest.raises(InputError, match="lowtail run x/logs"):
+        api.fit("x")
     Path("x/rounds/0001/policy.safetensors").write_text("")
     with pytest.raises(InputError, match="damaged"):
         lowtail.load_policy("x", "round-1")

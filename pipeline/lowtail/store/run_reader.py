@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from lowtail.errors import InputError
-from lowtail.store.records import FORMAT, RECORDED, STAGES, StageRecord, current, summarise
+from lowtail.store.records import EXPLORE, FORMAT, RECORDED, STAGES, StageRecord, current, summarise
 
 PRIVATE = ".lowtail"
 """The folder of bookkeeping that also marks a run folder as ours."""
@@ -59,6 +59,8 @@ class RunReader:
         """The record of a finished stage, once its files have been checked against it."""
         folder = shlex.quote(str(self.path))
         command = f"lowtail {stage} {'LOGS --out ' if stage == STAGES[0] else ''}{folder}"
+        if self.records.keys() == {EXPLORE}:
+            raise InputError(f"{self.path} is an exploration. First run: lowtail run {folder}/logs")
         if stage not in self.records:
             raise InputError(f"{self.path} has no finished {stage} stage. Run: {command}")
         if damaged := self.damaged_file(stage):
