@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 import torch
@@ -23,6 +25,7 @@ from lowtail.model.selection import SHORTFALLS, STRENGTHS, WHOLE, Trial, finalis
 from lowtail.model.sums import Draft, Sums
 
 SCREENING_ROWS = 60_000
+SUMMED_ROWS = 50_000
 TRAINING_INPUTS = 100_000_000
 """The network trains on a sample if the rows would give more inputs than this. μ uses them all."""
 FEW_REWARDS = 8
@@ -78,7 +81,8 @@ class Fit:
 
 def sums_of(draft: Draft, data: Transitions) -> Sums:
     """What more rows add to a fit."""
-    return draft.sums(locate(draft.phi.representation, draft.anchors, draft.limit, data))
+    rows = locate(draft.phi.representation, draft.anchors, draft.limit, data)
+    return reduce(add, map(draft.sums, rows.chunks(SUMMED_ROWS)))
 
 
 def assign_folds(groups: Array, count: int, rng: np.random.Generator) -> Array:
