@@ -84,6 +84,13 @@ def sample_figures(
     return cvar, mean
 
 
+def played_intervals(returns: Array, tau: float) -> list[Interval]:
+    """The CVaR and the mean of independent episodes that a policy really played."""
+    count = len(returns)
+    figures = sample_figures(returns, np.ones(count), np.arange(count), count, tau)
+    return [figure.interval() for figure in figures]
+
+
 def effective_sample_size(weights: Array) -> float:
     """(Σw)² / Σw²: how many equal episodes these weighted ones are worth."""
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0

@@ -50,9 +50,8 @@ class ShapeCheck:
         if self.passed:
             return policy
         own, model = quantiles(policy, LEVELS), self.modelled
-        place = (LEVELS - _below(policy, own)) / (
-            _below(policy, own, "right") - _below(policy, own)
-        )
+        less, no_more = _below(policy, own), _below(policy, own, "right")
+        place = (LEVELS - less) / (no_more - less)
         ranks = (1 - place) * _below(model, own) + place * _below(model, own, "right")
         beyond = own - own.clip(*quantiles(model, LEVELS[[0, -1]]))
         mapped = quantiles(self.seen, ranks.clip(LEVELS[0], LEVELS[-1])) + beyond

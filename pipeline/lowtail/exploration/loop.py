@@ -18,7 +18,7 @@ from lowtail.core.schema import Schema
 from lowtail.core.transitions import Array
 from lowtail.errors import InputError
 from lowtail.evaluation.assess import FEWEST_IN_TAIL
-from lowtail.evaluation.figures import Interval, sample_figures
+from lowtail.evaluation.figures import Interval, played_intervals
 from lowtail.exploration import tables
 from lowtail.exploration.collect import Collector, log_of_run
 from lowtail.exploration.learner import learn, network_of
@@ -193,7 +193,4 @@ def _actor(policy: Ensemble, schema: Schema, objective: Objective) -> Callable[[
 
 def _trial(log: pl.DataFrame, objective: Objective, tau: float) -> list[Interval]:
     paid = log["reward"].to_numpy() * objective.gamma ** log["step"].to_numpy()
-    returns = np.bincount(log["episode"].to_numpy(), paid)
-    count = len(returns)
-    figures = sample_figures(returns, np.ones(count), np.arange(count), count, tau)
-    return [figure.interval() for figure in figures]
+    return played_intervals(np.bincount(log["episode"].to_numpy(), paid), tau)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lowtail.adapters.environments import Moment, Simulator, present_states
 from lowtail.core.transitions import Array
-from lowtail.evaluation.figures import sample_figures
+from lowtail.evaluation.figures import played_intervals
 from lowtail.evaluation.replay import Decide
 from lowtail.stages.context import Context
 from lowtail.stages.figures import describe_interval
@@ -22,14 +22,11 @@ def rollouts(context: Context, policies: dict[str, Decide]) -> dict[str, dict[st
     with Simulator(settings.env, settings.env_options) as simulator:
         for done, (name, decide) in enumerate(policies.items()):
             context.progress(done, len(policies))
-            returns = _returns(context, simulator, decide)
-            cvar, mean = sample_figures(
-                returns, np.ones(count), np.arange(count), count, context.tau
-            )
+            cvar, mean = played_intervals(_returns(context, simulator, decide), context.tau)
             found[name] = {
                 "episodes": count,
-                "cvar": describe_interval(cvar.interval(), sign),
-                "mean": describe_interval(mean.interval(), sign),
+                "cvar": describe_interval(cvar, sign),
+                "mean": describe_interval(mean, sign),
             }
     return found
 

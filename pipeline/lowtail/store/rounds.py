@@ -40,7 +40,7 @@ class Learned(BaseModel):
     cvar: Interval  # of its trial
     mean: Interval
     bonus: float  # that the exploring policy expected to collect, in ranges of the return
-    relative_condition_number: float | None  # of the policy, on the rows of D
+    relative_condition_number: float | None  # of the policy, on the rows of D and D′
     clusters: int
 
 
