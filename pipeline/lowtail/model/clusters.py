@@ -53,6 +53,18 @@ def k_means(points: Tensor, count: int, rng: np.random.Generator) -> Tensor:
     return _settled(points, centres)
 
 
+def halved(points: Tensor, groups: Tensor, size: int) -> Tensor:
+    """`groups`, cut at the mean of their widest column until none has over `size` unlike points."""
+    while True:
+        sizes = torch.bincount(groups)
+        offsets = points - group_means(points, groups, len(sizes))[groups]
+        widest = group_means(offsets.square(), groups, len(sizes)).argmax(1)[groups]
+        above = (offsets.gather(1, widest[:, None])[:, 0] > 0) & (sizes > size)[groups]
+        names, groups = (2 * groups + above).unique(return_inverse=True)
+        if len(names) == len(sizes):
+            return groups
+
+
 def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tensor | None:
     """The centres of fewer than `count` blobs: tight ones, or those at a gap in Ward's tree."""
     centres = k_means(points, count, rng)
@@ -108,10 +120,14 @@ def _settled(points: Tensor, centres: Tensor) -> Tensor:
     return centres
 
 
+def group_sums(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
+
+
 def group_means(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """The mean row of each group; zeros for an empty one."""
-    total = values.new_zeros(count, values.shape[1]).index_add_(0, groups, values)
-    return total / torch.bincount(groups, minlength=count).clamp(min=1)[:, None]
+    sizes = torch.bincount(groups, minlength=count).clamp(min=1)
+    return group_sums(values, groups, count) / sizes[:, None]
 
 
 def ward_cuts(centres: Tensor, counts: list[int], gaps: int = 2) -> list[Tensor]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, linear, one_hot, relu
+from torch.nn.functional import cross_entropy, linear, one_hot
 
 from lowtail.core.model import moved
 from lowtail.core.parts import Parts
@@ -67,7 +67,7 @@ class Network:
 
     def encode(self, states: Tensor) -> Tensor:
         """The hidden form of each state."""
-        return relu(self._layer("state2", relu(self._layer("state1", self.ramps(states)))))
+        return self._layer("state2", self._layer("state1", self.ramps(states)).relu_()).relu_()
 
     def join(self, hidden: Tensor, actions: Tensor | None = None) -> Tensor:
         """The hidden form of each state with its action, or with every action: [n, A, ...]."""
@@ -76,8 +76,8 @@ class Network:
     def joining(self, hidden: Tensor, actions: Tensor | None) -> tuple[Tensor, Tensor]:
         """Both layers of `join`."""
         state, codes = self._layer("pair1", hidden), self._layer("action", self.action_codes)
-        both = relu(state[:, None] + codes if actions is None else state + codes[actions])
-        return both, relu(self._layer("pair2", both))
+        both = state[:, None] + codes if actions is None else state + codes.index_select(0, actions)
+        return both.relu_(), self._layer("pair2", both).relu_()
 
     def latents(self, pairs: Tensor) -> Tensor:
         """φ(s, a)."""
@@ -104,7 +104,7 @@ class Network:
         reward = (batch.rewards - self.reward_centre) / self.reward_scale
         told = self.reward_ramps(reward[:, None])
         outcome = torch.cat([following, told.clamp(-5, 5), 2 * batch.ended[:, None]], 1)
-        posterior = self._layer("outcome2", relu(self._layer("outcome1", outcome))).softmax(-1)
+        posterior = self._layer("outcome2", self._layer("outcome1", outcome).relu_()).softmax(-1)
         known = batch.continues + batch.ended
         share = known / known.sum().clamp(min=1)
         ratio = (self.latents(pairs) * posterior) @ (1 / (share @ posterior + 1e-8))

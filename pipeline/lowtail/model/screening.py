@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from lowtail.core.transitions import Array, Transitions
-from lowtail.model.clusters import distinct, group_means, k_means, nearest
+from lowtail.model.clusters import distinct, group_means, halved, k_means, nearest
 from lowtail.model.inputs import MANY_CATEGORIES, Inputs
 
 BATCHES = 32
@@ -24,6 +24,7 @@ FALSE_ALARM = 0.01
 ACTION_GROUPS = 6
 DRIFT = 0.03
 """The least correlation with the step that is worth giving up one model for all steps."""
+COARSE_ROWS, FINE_ROWS = 60, 4
 
 
 def relevant_columns(data: Transitions, inputs: Inputs) -> Inputs:
@@ -56,33 +57,32 @@ def relevant_columns(data: Transitions, inputs: Inputs) -> Inputs:
 def drifts(data: Transitions, inputs: Inputs, rng: np.random.Generator) -> bool:
     """Whether the step tells anything about the outcome that the state and action do not.
 
-    Within a coarse cell the step can stand in for the state, so a finding is checked in finer ones.
+    Within a coarse cell the step can stand in for the state, so a finding is checked among the
+    few nearest rows.
     """
     if len(np.unique(data.groups)) < BATCHES or not data.steps.any():
         return False
-    return all(_drifts_within_cells(data, inputs, rows, rng) for rows in (60, 10))
-
-
-def _drifts_within_cells(
-    data: Transitions, inputs: Inputs, rows_a_pair: int, rng: np.random.Generator
-) -> bool:
-    states = inputs(data.states)
+    states, steps = inputs(data.states), torch.from_numpy(data.steps).float()[:, None]
     first, cells = distinct(states)
-    if len(first) > len(states) / 10:
-        count = 1 + len(states) // (rows_a_pair * data.action_count)
+    if not (repeat := len(first) <= len(states) / 10):
+        count = 1 + len(states) // (COARSE_ROWS * data.action_count)
         cells = nearest(states, k_means(states, count, rng))
     pairs = (cells * data.action_count + torch.from_numpy(data.actions)).unique(False, True)[1]
-    steps = torch.from_numpy(data.steps).float()[:, None]
-    clock = torch.cat([steps, _bands(steps)], 1)
-    tests, numbers = _Tests(data), states[:, inputs.numeric]
-    for targets, rows in (
+    clock, tests = torch.cat([steps, _bands(steps)], 1), _Tests(data)
+    outcomes = (
         (_immediate(data), np.ones(len(data), bool)),
         (inputs(data.next_states)[:, :64], data.has_next),
-    ):
-        left, right = (_unexplained(x, numbers, pairs, rows) for x in (clock, targets))
-        if tests.dependent(left, right, least=DRIFT).any():
-            return True
-    return False
+    )
+
+    def within(groups: Tensor) -> bool:
+        for targets, rows in outcomes:
+            both = _unexplained(torch.cat([clock, targets], 1), numbers, groups, rows)
+            if tests.dependent(*both.tensor_split([clock.shape[1]], 1), least=DRIFT).any():
+                return True
+        return False
+
+    numbers = states[:, inputs.numeric]
+    return within(pairs) and (repeat or within(halved(states, pairs, FINE_ROWS)))
 
 
 class _Tests:

@@ -10,12 +10,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, slide
-from lowtail.model.classes import Family, Hypothesis, gram, whitening
-from lowtail.model.clusters import ward_cuts
+from lowtail.model.classes import Family, Hypothesis, gram, whitening, with_constant
+from lowtail.model.clusters import group_sums, ward_cuts
 from lowtail.model.representation import CHUNK, Representation, Seen
 
 WHOLE, SHORTFALLS = range(2)
@@ -125,15 +126,19 @@ class Trial:
         if "smooth" in families:
             errors = self._summed((self._truth - self._smooth).square())
             found.append(self._scored(Hypothesis("smooth", math.inf, *options[0]), errors))
-        for cells, periods in options:
-            slots = Hypothesis("block", 0.0, cells, periods).slots(seen)
-            pairs = slots * (int(self._actions.max()) + 1) + self._actions
-            for family in families:
+        count = int(self._actions.max()) + 1
+        finest = Hypothesis("block", 0.0, *options[-1]).slots(seen) * count + self._actions
+        _, first, lots = np.unique(finest.numpy(), return_index=True, return_inverse=True)
+        seen, actions = seen[torch.from_numpy(first)], self._actions[first]
+        for family in families:
+            targets = self._plain if family == "block" else self._shifted
+            others = _Others(targets, torch.from_numpy(lots), self._held_out)
+            for cells, periods in options:
+                slots = Hypothesis(family, 0.0, cells, periods).slots(seen)
+                local, counts = others(slots * count + actions)
                 if family == "block":
-                    prior = self._others(self._plain, cells[seen.clusters])[0]
-                    local, counts = self._others(self._plain, pairs)
+                    prior = others(cells[seen.clusters])[0]
                 else:
-                    local, counts = self._others(self._shifted, pairs)
                     prior, local = self._smooth, self._unshifted(local)
                 miss, move = self._truth - prior, local - prior
                 a, b, c = map(self._summed, (miss.square(), miss * move, move.square()))
@@ -144,7 +149,8 @@ class Trial:
         return sorted(found, key=lambda scored: scored.errors[WHOLE])
 
     def _summed(self, terms: Tensor) -> Tensor:
-        return torch.stack([terms.sum(1), terms[:, : self._grid.size].sum(1)], 1)
+        shortfalls = torch.arange(terms.shape[1]) < self._grid.size
+        return terms @ torch.column_stack([torch.ones(len(shortfalls)), shortfalls])
 
     def _scored(self, hypothesis: Hypothesis, errors: Tensor) -> Scored:
         by_row = self._weights[:, None] * errors
@@ -156,10 +162,19 @@ class Trial:
         hinges = slide(hinges, wide, rows, self._shift, self._grid, torch.zeros(1))[:, 0]
         return torch.cat([hinges, table[:, wide.size :]], 1)
 
-    def _others(self, targets: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+
+class _Others:
+    """Leave-one-out means, over groups that are unions of `lots`, the finest grouping of rows."""
+
+    def __init__(self, targets: Tensor, lots: Tensor, held_out: Tensor) -> None:
+        targets, self._overall = with_constant(targets), targets.mean(0)
+        self._sums = group_sums(targets, lots, int(lots.max()) + 1)
+        self._own, self._lots = targets[held_out], lots[held_out]
+
+    def __call__(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """For each held-out row, the mean target of the others in its group, and their count."""
-        own, sizes = groups[self._held_out], torch.bincount(groups)
-        sums = targets.new_zeros(len(sizes), targets.shape[1]).index_add_(0, groups, targets)
-        counts = sizes[own].float() - 1
-        means = (sums[own] - targets[self._held_out]) / counts.clamp(min=1)[:, None]
-        return torch.where(counts[:, None] > 0, means, sums.sum(0) / len(targets)), counts
+        sums = group_sums(self._sums, groups, int(groups.max()) + 1)
+        rest = sums.index_select(0, groups[self._lots]).sub_(self._own)
+        means = rest[:, :-1] / rest[:, -1:]
+        means[rest[:, -1] == 0] = self._overall
+        return means, rest[:, -1]

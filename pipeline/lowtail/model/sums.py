@@ -11,6 +11,7 @@ from torch import Tensor
 from lowtail.core.model import Outcomes
 from lowtail.model.anchors import BINS, Anchors, outcome_keys, reward_width
 from lowtail.model.classes import Hypothesis, gram, whitening
+from lowtail.model.clusters import group_sums
 from lowtail.model.fitted import FeatureMap, FittedModel, Located
 from lowtail.model.representation import CHUNK, Representation, SuppliedFeatures
 
@@ -42,9 +43,9 @@ class Sums:
         links, which = torch.cat(renumbered).unique(return_inverse=True)
         return Sums(
             outcomes,
-            _added(torch.cat([self.by_outcome, other.by_outcome]), places, len(outcomes)),
+            group_sums(torch.cat([self.by_outcome, other.by_outcome]), places, len(outcomes)),
             links,
-            _added(torch.cat([self.counts, other.counts]), which, len(links)),
+            group_sums(torch.cat([self.counts, other.counts]), which, len(links)),
             self.gram + other.gram,
             self.tallies + other.tallies,
             self.starts + other.starts,
@@ -90,7 +91,9 @@ class Draft:
         rewards, hypothesis = rows.rewards - shift, self.phi.hypothesis
         keys, places = outcome_keys(rows.successors, rewards, self.width).unique(True, True)
         columns = torch.ones(len(rewards), 1).double(), rewards[:, None].double(), dense
-        by_outcome = torch.cat([_added(each, places, len(keys)).double() for each in columns], 1)
+        by_outcome = torch.cat(
+            [group_sums(each, places, len(keys)).double() for each in columns], 1
+        )
         count, clusters = self._actions, rows.seen.clusters
         cells = [hypothesis.slots(rows.seen) * count + rows.actions] * hypothesis.counted
         cells += [self._pairs + hypothesis.cells[clusters]] * (hypothesis.family == "block")
@@ -105,7 +108,7 @@ class Draft:
         """Counts for the sparse part of μ, and ridge regression for the dense part."""
         hypothesis = self.phi.hypothesis
         wholes = hypothesis.cell_count * (hypothesis.family == "block")
-        sizes = _added(sums.counts, sums.links // PLACES, self._pairs + wholes)
+        sizes = group_sums(sums.counts, sums.links // PLACES, self._pairs + wholes)
         kept = (sizes > 0) | (torch.arange(len(sizes)) >= self._pairs)
         places = torch.where(kept, kept.cumsum(0) - 1, -1)
         cells, sizes, white = places[sums.links // PLACES], sizes[kept], whitening(sums.gram)
@@ -134,7 +137,3 @@ class Draft:
     def _pairs(self) -> int:
         hypothesis = self.phi.hypothesis
         return (int(hypothesis.periods.max()) + 1) * hypothesis.cell_count * self._actions
-
-
-def _added(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
