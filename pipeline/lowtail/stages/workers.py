@@ -22,6 +22,7 @@ from lowtail.errors import InputError
 Job = TypeVar("Job")
 Done = TypeVar("Done")
 MOST_WORKERS = 4
+SMALL_PROCESS = 1_000_000  # kB
 
 
 def checked_device(device: str) -> str:
@@ -63,9 +64,15 @@ def _tidily(work: Callable[[Job], Done], job: Job) -> Done:
 
 
 def release_memory() -> None:
-    """glibc keeps what a thread has freed for that thread, which doubles the memory in use."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    """glibc keeps what a thread has freed for that thread, which doubles the memory in use.
+
+    Pages are slow to come by again, so a small process keeps them.
+    """
+    if sys.platform == "linux":
+        from resource import RUSAGE_SELF, getrusage
+
+        if getrusage(RUSAGE_SELF).ru_maxrss > SMALL_PROCESS:
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def _one_core() -> None:
