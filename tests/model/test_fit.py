@@ -6,6 +6,7 @@ import torch
 import worlds
 from lowtail.core.parts import Parts
 from lowtail.model.anchors import merge_outcomes
+from lowtail.model.clusters import group_means, halved, nearest, separate_blobs
 from lowtail.model.fit import Recipe, assign_folds, fit
 from lowtail.model.fitted import FittedModel
 from lowtail.model.inputs import Inputs
@@ -67,6 +68,16 @@ def test_hidden_states_are_found_behind_noise():
     assert ending[hidden == 1].mean() == pytest.approx(0, abs=0.02)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_blobs_are_found_in_few_points_under_much_noise(seed):
+    rng = np.random.default_rng(seed)
+    hidden, noise = rng.integers(20, size=2000), 0.16 * rng.normal(size=(2000, 48))
+    points = torch.tensor(np.eye(48)[hidden] + noise).float()
+    blobs = separate_blobs(points, 90, rng)
+    assert len(blobs) == 20
+    assert (blobs.argmax(1)[nearest(points, blobs)].numpy() == hidden).mean() > 0.99
+
+
 def test_a_row_cut_off_keeps_its_reward_and_is_no_end():
     frame = pl.DataFrame({"episode": np.repeat(range(60), 3), "obs_0": [0, 1, 2] * 60, "action": 0})
     rewards, cut = pl.Series([1.0, 2, -100] * 60), pl.col("obs_0") == 2
@@ -103,6 +114,15 @@ def test_drift_is_found_only_where_there_is_some(slope):
     data, _ = worlds.transitions(frame.with_columns(pl.col("reward") + slope * pl.col("step")))
     inputs = Inputs.fit(data.states, data.categories)
     assert drifts(data, inputs, np.random.default_rng(0)) == (slope > 0)
+
+
+def test_halving_leaves_few_near_rows_in_a_group_and_never_joins_groups():
+    points, groups = torch.rand(2000, 2, generator=torch.manual_seed(0)), torch.arange(2000) % 2
+    fine = halved(points, groups, 4)
+    assert torch.bincount(fine).max() <= 4
+    assert len((2 * fine + groups).unique()) == len(fine.unique())
+    means = group_means(points, fine, int(fine.max()) + 1)
+    assert (points - means[fine]).norm(dim=1).mean() < 0.03
 
 
 def test_merging_outcomes_keeps_the_mean_and_a_rare_disaster():

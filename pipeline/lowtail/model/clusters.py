@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,8 @@ POINTS_A_CENTRE = 12
 ROUNDS = 4
 CLEAR_GAP = 1.25
 TIGHT = 1.4
+FIRM = 6
+"""A centre of fewer points is mostly their noise, which would fill the gaps between blobs."""
 STRAY = 9.0
 """A point is in no blob if it lies this many median deviations further out than is usual."""
 
@@ -20,10 +24,14 @@ STRAY = 9.0
 def distinct(points: Tensor) -> tuple[Tensor, Tensor]:
     """One row index for each distinct row, and for each row the position of its own among those."""
     words = np.ascontiguousarray(points.numpy()).view(np.int32)
-    mixers = np.random.default_rng(0).integers(-(2**63), 2**63, words.shape[1]) | 1
-    keys = np.einsum("nf,f->n", words, mixers)
+    keys = np.einsum("nf,f->n", words, _mixers(words.shape[1]))
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return torch.from_numpy(first), torch.from_numpy(inverse)
+
+
+@lru_cache(16)
+def _mixers(count: int) -> Array:
+    return np.random.default_rng(0).integers(-(2**63), 2**63, count) | 1
 
 
 def nearest(points: Tensor, centres: Tensor) -> Tensor:
@@ -72,7 +80,11 @@ def separate_blobs(points: Tensor, count: int, rng: np.random.Generator) -> Tens
         return None
     if (tight := _tight_blobs(points, centres)) is not None:
         return tight
-    tree = _ward(centres)
+    centres = _settled(points, centres)
+    centres = centres[torch.bincount(nearest(points, centres), minlength=len(centres)) >= FIRM]
+    if len(centres) < 8:
+        return None
+    tree = _ward(centres := _settled(points, centres))
     sizes, widths = _gaps(tree)
     if widths[0] < CLEAR_GAP:
         return None

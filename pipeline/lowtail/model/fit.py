@@ -132,7 +132,8 @@ def conclude(learned: Learned, first: Transitions, recipe: Recipe) -> Fit:
     if recipe.supplied is not None:
         errors = [(Hypothesis("linear", math.inf, *partitions(view.representation)[0]), math.nan)]
     elif not held_out.any():
-        errors = [(Hypothesis("block", 1.0, *partitions(view.representation)[-1]), math.nan)]
+        family = recipe.family or "block"
+        errors = [(Hypothesis(family, 1.0, *partitions(view.representation)[-1]), math.nan)]
     else:
         trial = _trial(view, held_out, recipe.objective)
         blobs = [_View.of(each, data, limit) for each in representations[1:]]
@@ -180,7 +181,7 @@ def _choose(
             if option is not learned:
                 own = trial.scores(option.representation, option.rows.seen, ("block",))
             block = finalist(own, "block")
-            if block.rivals(chosen, margin):
+            if block.rivals(chosen, margin) and block.resolves(finalists[0], margin):
                 view, chosen = option, block
                 break
     return view, [(each.hypothesis, each.errors[WHOLE]) for each in (chosen, *scores)]

@@ -77,7 +77,8 @@ def drifts(data: Transitions, inputs: Inputs, rng: np.random.Generator) -> bool:
     def within(groups: Tensor) -> bool:
         for targets, rows in outcomes:
             both = _unexplained(torch.cat([clock, targets], 1), numbers, groups, rows)
-            if tests.dependent(*both.tensor_split([clock.shape[1]], 1), least=DRIFT).any():
+            left, right = both.tensor_split([clock.shape[1]], 1)
+            if tests.dependent(left, right, least=DRIFT).any():
                 return True
         return False
 

@@ -41,8 +41,15 @@ class Scored:
 
     def rivals(self, best: Scored, margin: float) -> bool:
         """Whether its error in the shortfalls is within `margin` standard errors of `best`'s."""
-        noise = float((self.by_row - best.by_row)[:, SHORTFALLS].norm())
-        return self.errors[SHORTFALLS] - best.errors[SHORTFALLS] <= margin * noise
+        return self._excess(best, margin, SHORTFALLS) <= 0
+
+    def resolves(self, other: Scored, margin: float) -> bool:
+        """Whether it tells states apart about as well as `other`, by the whole error."""
+        return self._excess(other, margin, WHOLE) <= LEEWAY
+
+    def _excess(self, other: Scored, margin: float, kind: int) -> float:
+        noise = float((self.by_row - other.by_row)[:, kind].norm())
+        return self.errors[kind] - other.errors[kind] - margin * noise
 
 
 def finalist(scores: list[Scored], family: Family) -> Scored:
