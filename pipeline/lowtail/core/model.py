@@ -37,7 +37,9 @@ class Features:
 
     def pick(self, states: Tensor, actions: Tensor) -> Features:
         """The listed pairs of an [n, A] table."""
-        return Features(*(getattr(self, field.name)[states, actions] for field in fields(self)))
+        pairs = states * self.shift.shape[1] + actions
+        tables = (getattr(self, field.name).flatten(0, 1) for field in fields(self))
+        return Features(*(table.index_select(0, pairs) for table in tables))
 
     def unflatten(self, shape: tuple[int, ...]) -> Features:
         """The table of a list that holds every pair, in order."""

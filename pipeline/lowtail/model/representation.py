@@ -105,23 +105,25 @@ class Representation:
         They are φ and the two layers under it. Among many labels, which share no strength, they
         also hold the action's logging probability: what practice favours is often better.
         """
+        if len(actions) <= CHUNK:
+            return self._smooth(hidden, actions)
         features, shift = torch.empty(0), torch.empty(len(actions))
-        for start in range(0, max(1, len(actions)), CHUNK):
+        for start in range(0, len(actions), CHUNK):
             rows = slice(start, start + CHUNK)
             piece, shift[rows] = self._smooth(hidden[rows], actions[rows])
-            features = features if start else torch.ones(len(actions), piece.shape[1] + 1)
-            features[rows, :-1] = piece
+            features = features if start else torch.empty(len(actions), piece.shape[1])
+            features[rows] = piece
         return features, shift
 
     def _smooth(self, hidden: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         first, pairs = self.network.joining(hidden, actions)
         features = [self.network.latents(pairs)]
-        features += [HIDDEN_NORM * normalize(layer, dim=-1) for layer in (pairs, first)]
+        features += [normalize(layer, dim=-1).mul_(HIDDEN_NORM) for layer in (pairs, first)]
         if self.inputs.has_many_labels:
             practice = self.network.logging_logits(hidden).softmax(-1)
             features.append(practice.gather(1, actions[:, None]))
         shift = self.network.reward(pairs) if self.shifted else torch.zeros(len(actions))
-        return torch.cat(features, -1), shift
+        return torch.cat([*features, torch.ones(len(actions), 1)], -1), shift
 
     def clusterings(
         self, inputs: Tensor, rows: int, rng: np.random.Generator

@@ -18,7 +18,7 @@ from lowtail.planning.backup import SHORTFALL
 from lowtail.planning.sweep import ActionValues, Plan
 from lowtail.planning.threshold import Plans
 
-PAIRS_A_CHUNK = 16_384
+PAIRS_A_CHUNK = 8192
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Served:
 
     def decide(self, states: Array, steps: Array, earned: Array, allowed: Array) -> Choices:
         """A large batch is shared among the cores."""
-        with one_core_each():
+        with one_core_each(), torch.inference_mode():
             if len(states) <= ROWS_A_JOB:
                 return self.choose(states, steps, earned, allowed)
             jobs = np.array_split(np.lexsort((*states.T[:2], steps)), 1 + len(states) // ROWS_A_JOB)
