@@ -1,4 +1,4 @@
-"""A run and an exploration of format 1, which every later version must open. Never rewrite them."""
+"""Runs and an exploration of each format, which later versions must open. Never rewrite them."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ from lowtail import api
 from lowtail.sim.lock import combination_lock
 from lowtail.store.dataset import read_part
 from lowtail.store.records import STAGES
-from lowtail.store.run_reader import RunReader
+from lowtail.store.run_reader import RunReader, read_marker
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 ROWS = pl.DataFrame(
@@ -38,6 +38,22 @@ def test_the_policy_decides_as_it_did():
 
 def test_its_models_can_be_planned_on_and_judged_again(untracked):
     shutil.copytree(STORED, "run")
+    api.plan("run", tau=0.5)
+    assert api.evaluate("run").summary["policies"]["rep-lcb"]["valid"]
+    before, after = read_marker(STORED), read_marker(Path("run"))
+    assert (before.format, after.format, after.id) == (1, 2, before.id)
+
+
+@pytest.mark.parametrize(
+    ("family", "shortfalls"), [("block", [1.5606, 2.1420]), ("smooth", [1.1305, 1.3670])]
+)
+def test_format_2_decides_as_it_did_and_can_be_planned_again(untracked, family, shortfalls):
+    stored, rows = STORED.with_name("format-2") / family, pl.DataFrame({"level": [-1.0, 1.5]})
+    run = RunReader(stored)
+    assert [run.require(stage).stage for stage in STAGES] == list(STAGES)
+    decisions = lowtail.load_policy(stored).decide(rows, [0, 2], 0)
+    assert decisions.shortfall == pytest.approx(shortfalls, abs=1e-3)
+    shutil.copytree(stored, "run")
     api.plan("run", tau=0.5)
     assert api.evaluate("run").summary["policies"]["rep-lcb"]["valid"]
 

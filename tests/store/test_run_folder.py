@@ -117,7 +117,7 @@ def test_a_stage_cannot_overwrite_another(path):
 def test_foreign_newer_and_missing_folders_are_refused(path, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "notes.txt").write_text("keep")
-    (path / ".lowtail" / "run.json").write_text('{"format": 2}')
+    (path / ".lowtail" / "run.json").write_text('{"format": 3}')
     for folder, create, message in [
         (tmp_path / "mine", True, "not empty"),
         (tmp_path / "mine" / "notes.txt", True, "not a lowtail run"),

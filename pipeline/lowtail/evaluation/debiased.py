@@ -55,7 +55,7 @@ class HeldOut:
         phi, kept, rest = model.feature_map, list[Tensor](), []
         for chunk in rows.chunks(CHUNK):
             parts = phi.parts(chunk.seen, chunk.actions)
-            kept += [parts.dense] * (len(rows.actions) * len(phi.whitening) <= KEPT_FEATURES)
+            kept += [parts.dense] * (len(rows.actions) * phi.dense_size <= KEPT_FEATURES)
             rest.append((parts.cells, parts.shares, parts.shift))
         cells, shares, shift = map(torch.cat, zip(*rest, strict=True))
         merged = merge_outcomes(rows.successors, rows.rewards - shift, len(model.outcomes.rewards))
@@ -121,7 +121,7 @@ class _Influence:
 
     def __init__(self, held_out: HeldOut) -> None:
         self._held_out = held_out
-        count, width = len(held_out.rewards), len(held_out.phi.whitening)
+        count, width = len(held_out.rewards), held_out.phi.dense_size
         links = held_out.cells * count + held_out.outcome[:, None]
         links, self._link_of_row = links.unique(return_inverse=True)
         self._cells, self._outcomes = links // count, links % count
@@ -145,7 +145,7 @@ class _Influence:
 
     def by_row(self) -> Tensor:
         held_out, total = self._held_out, torch.empty(len(self._link_of_row), 2)
-        count, width = len(held_out.rewards), len(held_out.phi.whitening)
+        count, width = len(held_out.rewards), held_out.phi.dense_size
         predicted = self._predicted.view(width, 2 * width)
         chunks = held_out.dense(), held_out.outcome.split(CHUNK), total.split(CHUNK)
         for dense, rows, result in zip(*chunks, strict=True):

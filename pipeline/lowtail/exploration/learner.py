@@ -70,7 +70,8 @@ def learn(
     """`data` is D and D′, and `covering` marks D. Whole `episodes` set the scale of returns."""
     updates = max(100, round(WARM_UPDATES * len(data) ** 0.5)) if recipe.warm else None
     fitted = fit(Parts(data), replace(recipe, updates=updates, exploring=True), rng)
-    model, covered = fitted.model, fitted.draft.finish(sums_of(fitted.draft, data.take(covering)))
+    sums = fitted.sums, sums_of(fitted.draft, data.take(covering))
+    model, covered = map(fitted.draft.plain, sums)
     phi = _Optimistic(**vars(model.feature_map), covered=covered.feature_map)
     rules = Rule(-settings.bonus, return_range(episodes, objective) or 1.0), Rule(settings.alpha)
 

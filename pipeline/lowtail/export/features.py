@@ -43,7 +43,7 @@ def dense_features(both: Value, pairs: Value, sight: Sight, maps: Sequence[Featu
     normalised = count + np.add.outer([0, hidden], np.arange(hidden - 1)).ravel()
     for weights, phi in zip(layers, maps, strict=True):
         if len(whitening := phi.whitening.double().numpy()):
-            own, end = weights[:, : len(whitening)], len(whitening) - 1 - has_many_labels(phi)
+            own, end = weights[:, : phi.dense_size], len(whitening) - 1 - has_many_labels(phi)
             own[:count] = whitening[:count] + whitening[-1]  # the latents sum to the constant
             own[normalised] = HIDDEN_NORM * whitening[count:end]
             if has_many_labels(phi):
@@ -79,7 +79,7 @@ def has_many_labels(phi: FeatureMap) -> bool:
 
 
 def dense_size(maps: Sequence[FeatureMap]) -> int:
-    return max(len(phi.whitening) for phi in maps)
+    return max(phi.dense_size for phi in maps)
 
 
 def _on_pairs(network: Network, name: str) -> Array:

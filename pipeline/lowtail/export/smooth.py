@@ -103,7 +103,8 @@ def _dense_moments(dense: Value, weights: Value, shifted: bool, size: int) -> Va
 def _penalties(moments: Value, shares: Value, width: Value, members: Sequence[Tables]) -> Value:
     """`Rule.penalise` at the budgets on either side, each times its share: [n, M, A, 2]."""
     rules = [each.plan.rule for each in members]
-    size = (width * rules[0].alpha).op("Clip", -WIDEST, WIDEST) * shares
+    alphas = np.array([rule.alpha for rule in rules])[:, None, None]
+    size = (width * alphas).op("Clip", -WIDEST, WIDEST) * shares
     if rules[0].scale is not None:
         return size * np.array([rule.scale for rule in rules])[:, None, None]
     shortfall, _, square = moments.split(1, 1, 1)

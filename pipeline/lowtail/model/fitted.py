@@ -15,7 +15,7 @@ from lowtail.core.model import Features, LowRankModel, Outcomes
 from lowtail.core.transitions import Transitions
 from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Hypothesis, with_constant
-from lowtail.model.representation import CHUNK, Representation, Seen, SuppliedFeatures
+from lowtail.model.representation import Representation, Seen, SuppliedFeatures
 
 CACHED_FEATURES = 10_000_000
 RAREST = 0.1
@@ -89,13 +89,17 @@ class FeatureMap:
 
     representation: Representation
     hypothesis: Hypothesis
-    whitening: Tensor  # [D, D]: after it, the dense features have Σ = I
+    whitening: Tensor  # [raw features, D]: after it, the dense features have Σ = I
     dense_scale: float
     shift_range: tuple[float, float]
     entries: Tensor  # [slots, A]: each logged pair's place in the sparse part, or -1
     sizes: Tensor  # [C]: the rows behind each sparse feature. Whole cells come last.
     tallies: Tensor  # [clusters, A]: how often each action was logged
     supplied: SuppliedFeatures | None = field(default=None, metadata={"stored": False})
+
+    @property
+    def dense_size(self) -> int:
+        return self.whitening.shape[1]
 
     def logging_policy(self, seen: Seen, allowed: Tensor | None = None) -> Tensor:
         """The chance [n, A] that current practice takes each action."""
@@ -110,7 +114,7 @@ class FeatureMap:
         return often | (self.tallies[seen.clusters] >= ENOUGH_ROWS)
 
     def raw(self, seen: Seen, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The dense features before whitening, [P, D], and the reward shift, [P]."""
+        """The dense features before whitening, [P, ...], and the reward shift, [P]."""
         family, nothing = self.hypothesis.family, torch.zeros(len(actions))
         if family == "block":
             return torch.zeros(len(actions), 0), nothing
@@ -125,8 +129,7 @@ class FeatureMap:
     def parts(self, seen: Seen, actions: Tensor) -> Features:
         """Each part of φ at full strength, as its own regression sees a row. Leading shape [P]."""
         dense, shift = self.raw(seen, actions)
-        for chunk in dense.tensor_split(1 + len(dense) // (2 * CHUNK)):
-            chunk.copy_(chunk @ self.whitening)
+        dense = dense @ self.whitening
         cells, hypothesis = torch.zeros(len(actions), 0, dtype=torch.long), self.hypothesis
         if hypothesis.counted:
             cells = self.entries[hypothesis.slots(seen), actions][:, None]
@@ -173,6 +176,7 @@ class FittedModel:
     outcomes: Outcomes
     start: Tensor  # [K]
     limit: int  # the step at which the logs' episodes all ran out of time, or -1
+    doubt: float = 1.0  # the share of the penalty that its errors call for
 
     @property
     def stationary(self) -> bool:

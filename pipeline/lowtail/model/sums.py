@@ -12,7 +12,9 @@ from lowtail.core.model import Outcomes
 from lowtail.model.anchors import BINS, Anchors, outcome_keys, reward_width
 from lowtail.model.classes import Hypothesis, gram, whitening
 from lowtail.model.clusters import group_sums
+from lowtail.model.disasters import DOUBT, disasters, shared_risks
 from lowtail.model.fitted import FeatureMap, FittedModel, Located
+from lowtail.model.reduction import leading_directions, probes, rank_for
 from lowtail.model.representation import CHUNK, Representation, SuppliedFeatures
 
 OUTCOMES = 2500
@@ -105,6 +107,26 @@ class Draft:
         return Sums(keys, by_outcome, links, counts, gram(dense), tallies, starts)
 
     def finish(self, sums: Sums) -> FittedModel:
+        """The model to plan with: a block one shares its risks, and a smooth one is reduced."""
+        model, rows = self.plain(sums), sums.by_outcome[:, 0]
+        phi, outcomes, representation = model.feature_map, model.outcomes, self.phi.representation
+        hidden = representation.hidden(representation.inputs(self.anchors.states))
+        ahead = torch.column_stack([representation.network.value(hidden), hidden])
+        onward = torch.block_diag(ahead, torch.ones(1, 1))[outcomes.successors]
+        worth = outcomes.rewards + onward[:, 0]
+        rank = rank_for(float(rows.sum()))
+        if phi.hypothesis.family == "smooth" and len(rows) > 2 * rank:
+            tests = probes(onward[:, 1:], [worth, outcomes.rewards], rows)
+            basis = leading_directions(outcomes.dense.double(), tests, rank)
+            phi = replace(phi, whitening=(phi.whitening.double() @ basis).float())
+            outcomes = replace(outcomes, dense=basis.T.float() @ outcomes.dense)
+            return replace(model, feature_map=phi, outcomes=outcomes)
+        if phi.hypothesis.family == "block" and (bad := disasters(worth, rows)).any():
+            sizes = phi.sizes[: -phi.hypothesis.cell_count]
+            return replace(model, outcomes=shared_risks(outcomes, bad, rows, sizes), doubt=DOUBT)
+        return model
+
+    def plain(self, sums: Sums) -> FittedModel:
         """Counts for the sparse part of μ, and ridge regression for the dense part."""
         hypothesis = self.phi.hypothesis
         wholes = hypothesis.cell_count * (hypothesis.family == "block")

@@ -63,6 +63,7 @@ def plan_model(
     device: str = "cpu",
 ) -> Plans:
     """Solve a model that was fitted on `data`. `by_range` scales the penalty as the paper does."""
+    rule = replace(rule, alpha=rule.alpha * model.doubt)
     if by_range:
         rule = replace(rule, scale=return_range(data, objective))
     low_rank, stationary = model.low_rank, model.stationary

@@ -11,8 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 
 from lowtail.store.files import checksum, digest, plain
 
-FORMAT = 1
-"""The version of the run folder and of its summary."""
+FORMAT = 2
+"""The version of the run folder. A folder of format 1 is a valid one of format 2."""
+SUMMARY_FORMAT = 1
 
 STAGES = ("ingest", "fit", "plan", "coverage", "baselines", "evaluate", "report")
 EXPLORE = "explore"
@@ -105,7 +106,7 @@ def current(records: Iterable[StageRecord]) -> dict[str, StageRecord]:
 
 def summarise(records: dict[str, StageRecord]) -> dict[str, Any]:
     """The contents of summary.json. Where fragments disagree, the later stage wins."""
-    summary: dict[str, Any] = {"format": FORMAT}
+    summary: dict[str, Any] = {"format": SUMMARY_FORMAT}
     for record in records.values():
         summary = _merge(summary, record.summary)
     return summary | {"seconds": {stage: record.seconds for stage, record in records.items()}}

@@ -208,6 +208,8 @@ def _claim(path: Path, create: bool, lock: FileLock) -> None:
         ) from None
     if not (path / MARKER).exists():
         write_json(path / MARKER, Marker(format=FORMAT, id=uuid.uuid4().hex))
+    elif (marker := read_marker(path)).format < FORMAT:
+        write_json(path / MARKER, Marker(format=FORMAT, id=marker.id))
 
 
 @contextmanager
