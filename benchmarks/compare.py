@@ -1,11 +1,12 @@
 """lowtail on default settings beside d3rlpy, on simulated tasks whose best CVaR is known.
 
     python benchmarks/compare.py [TASK ...] [--seeds 0] [--scale 1] [--cut N]
-                                 [--skip peers ablations]
+                                 [--skip timing peers ablations]
 
 Regret is (best − achieved) / (best − logging policy), in true CVaR: 0 is the best policy that uses
 only logged actions, and 1 is no gain. "d3rlpy" is the better of CQL and quantile CQL by true
-rollouts, which is a choice that nobody without the simulator could make.
+rollouts, which is a choice that nobody without the simulator could make. "speedup" is d3rlpy's time
+to fit and evaluate one policy, over that of the whole lowtail command.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import time
 from pathlib import Path
 
 import polars as pl
+from peer_time import d3rlpy_seconds
 
 import lowtail
 from lowtail import api, sim
@@ -97,7 +99,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--scale", type=float, default=1, help="multiplies the logged episodes")
     parser.add_argument("--cut", type=int, default=10**6, help="steps to log of each episode")
-    parser.add_argument("--skip", nargs="+", choices=["peers", "ablations"], default=[])
+    parser.add_argument("--skip", nargs="+", choices=["timing", "peers", "ablations"], default=[])
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
@@ -105,6 +107,8 @@ def main() -> None:
             for seed in options.seeds:
                 case = Case(name, seed, options.scale, options.cut, Path(folder))
                 row = case.on_defaults()
+                if "timing" not in options.skip:
+                    row["speedup"] = d3rlpy_seconds(case.run) / row["seconds"]
                 row |= {} if "peers" in options.skip else case.peers()
                 row |= {} if "ablations" in options.skip else case.ablations()
                 print(name, f"seed={seed}", *(f"{k}={v:.3g}" for k, v in row.items()), flush=True)

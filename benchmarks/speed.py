@@ -21,6 +21,8 @@ import polars as pl
 import lowtail
 
 STEPS, FEATURES = 10, 4
+PAIRS = 2_000_000
+"""With over two actions, the time of a million decisions is scaled up from a smaller batch."""
 
 
 def logs(rows: int, actions: int) -> pl.DataFrame:
@@ -55,10 +57,11 @@ def measure(rows: int, actions: int, folder: Path) -> dict[str, float]:
     row |= json.loads((run / "summary.json").read_text())["seconds"]
     row["python_call"] = timed(lambda: lowtail.run(file, f"{run}-again", baselines="none"))
     policy = lowtail.load_policy(run)
-    states = np.random.default_rng(1).normal(size=(1_000_000, FEATURES))
+    states = np.random.default_rng(1).normal(size=(min(1_000_000, PAIRS // actions), FEATURES))
     policy.act(states[:1], 3, 0.0)
     row["one_decision"] = timed(lambda: policy.act(states[:1], 3, 0.0), 50)
-    row["million_decisions"] = timed(lambda: policy.act(states, 3, states[:, 0]))
+    batch = timed(lambda: policy.act(states, 3, states[:, 0]))
+    row["million_decisions"] = batch * 1_000_000 / len(states)
     return row
 
 
