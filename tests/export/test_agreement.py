@@ -176,6 +176,8 @@ def test_members_of_different_classes(fitted):
     blocks, smooths = ensemble_of(block).members, ensemble_of(smooth).members
     compare(block, data, Ensemble([blocks[0], uncounted(smooths[1]), smooths[2]], block.threshold))
     compare(block, data, Ensemble(list(map(uncounted, smooths)), block.threshold))
+    bolder = ensemble_of(fitted(messy, "block", alpha=0.1)[0]).members[0]
+    compare(block, data, Ensemble([bolder, smooths[1]], block.threshold))
 
 
 @pytest.mark.parametrize("family", ["block", "smooth"])
