@@ -7,7 +7,8 @@ a linear MDP is all dense.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +18,13 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 Record = TypeVar("Record", bound=Any)
+NUMBERS_A_PIECE = 400_000
+
+
+def pieces(count: int, width: int) -> list[slice]:
+    """Even runs of `count` rows, each of `width` numbers, that stay in the processor's cache."""
+    runs = max(1, min(count, math.ceil(count * width / NUMBERS_A_PIECE)))
+    return [slice(count * i // runs, count * (i + 1) // runs) for i in range(runs)]
 
 
 def moved(record: Record, device: str | torch.device) -> Record:
@@ -34,6 +42,13 @@ class Features:
     shares: Tensor  # [..., S]: their values
     shift: Tensor  # [...]: the reward that is known from (s, a); outcomes hold only the rest
     width: Tensor  # [...]: √(φᵀ Σ⁻¹ φ)
+
+    def __getitem__(self, rows: slice) -> Features:
+        return Features(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Features]) -> Features:
+        return cls(*(torch.cat([getattr(p, field.name) for p in parts]) for field in fields(cls)))
 
     def pick(self, states: Tensor, actions: Tensor) -> Features:
         """The listed pairs of an [n, A] table."""

@@ -14,13 +14,14 @@ second correction, which weighs every anchor and action apart, sees that error a
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, beyond, slide
+from lowtail.core.model import pieces
 from lowtail.evaluation.flow import Flow, Moment
 from lowtail.model.anchors import merge_outcomes
 from lowtail.model.fitted import FeatureMap, FittedModel, Located
@@ -98,14 +99,12 @@ def correct(flow: Flow, held_out: HeldOut, threshold: float) -> Corrected:
         after = slide(tables, now.following, outcomes.successors, paid, now.wide, SLOPES)
         dense, sparse = outcomes.integrate(after.flatten(1))
         influence.add(now, tables, dense, sparse)
-        moments = now.pairs.combine(dense, sparse).view(-1, 2, now.wide.size)
-        moments.clamp_(after.amin(0), after.amax(0))
-        if now.shifted:
-            every, paid = torch.arange(len(moments)), now.discount * now.pairs.shift
-            moments = slide(moments, now.wide, every, paid, now.grid, SLOPES)
+        values, kept = torch.zeros_like(values), list[Tensor]()
+        for pairs, moments in _action_values(now, after, dense, sparse):
+            values.index_add_(0, now.states[pairs], moments * now.chances[pairs, None])
+            kept += [moments] * (held_out.expected is not None)
         if held_out.expected is not None:
-            by_pair += _pair_errors(now, rows, held_out.expected, tables, moments)
-        values = torch.zeros_like(values).index_add_(0, now.states, moments * now.chances[:, None])
+            by_pair += _pair_errors(now, rows, held_out.expected, tables, torch.cat(kept))
         here = (rows.seen.steps == now.step).nonzero()[:, 0]
         along[here] = _read(values, now.grid, rows.anchors[here], held_out.spent[here])
     from_start = values[:, :, -flow.grid.first].double()
@@ -114,6 +113,20 @@ def correct(flow: Flow, held_out: HeldOut, threshold: float) -> Corrected:
     value = starts.mean(0) + contributions.sum(0)
     contributions[rows.first] += (starts - value) / len(starts)
     return Corrected(flow.model.start.double() @ from_start, contributions, value, extra, along)
+
+
+def _action_values(
+    now: Moment, after: Tensor, dense: Tensor, sparse: Tensor
+) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of a step's pairs with their values [P, 2, B], held within those of the outcomes."""
+    least, most = after.amin(0), after.amax(0)
+    for rows in pieces(len(now.states), 2 * now.wide.size):
+        pairs = now.pairs[rows]
+        values = pairs.combine(dense, sparse).view(-1, 2, now.wide.size).clamp_(least, most)
+        if now.shifted:
+            every, paid = torch.arange(len(values)), now.discount * pairs.shift
+            values = slide(values, now.wide, every, paid, now.grid, SLOPES)
+        yield rows, values
 
 
 class _Influence:

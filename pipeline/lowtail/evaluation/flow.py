@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, spread
-from lowtail.core.model import Features, LowRankModel
+from lowtail.core.model import Features, LowRankModel, pieces
 from lowtail.core.objective import Objective
 
 EXTINCT = 1e-5
@@ -36,20 +37,23 @@ class Moment:
     wide: Grid  # the budgets once the shift is paid
     following: Grid  # those of the next step
 
-    @property
+    @cached_property
     def shifted(self) -> bool:
         return self.wide != self.grid or bool(self.pairs.shift.any())
 
     def loadings(self, sparse_size: int) -> tuple[Tensor, Tensor]:
         """Σ mass × φ for each budget of `wide`: the dense part [D, B] and the sparse one [C, B]."""
-        mass, count = self.mass, len(self.states)
-        if self.shifted:
-            amounts = self.discount * self.pairs.shift
-            mass = spread(mass, self.grid, None, amounts, self.wide, count)
-        sparse = mass.new_zeros(sparse_size, mass.shape[1])
-        for cells, shares in zip(self.pairs.cells.T, self.pairs.shares.T, strict=True):
-            sparse.index_add_(0, cells, mass * shares[:, None])
-        return self.pairs.dense.T @ mass, sparse
+        dense = torch.zeros(self.pairs.dense.shape[1], self.wide.size)
+        sparse = torch.zeros(sparse_size, self.wide.size)
+        for rows in pieces(len(self.states), self.wide.size):
+            pairs, mass = self.pairs[rows], self.mass[rows]
+            if self.shifted:
+                amounts = self.discount * pairs.shift
+                mass = spread(mass, self.grid, None, amounts, self.wide, len(mass))
+            for cells, shares in zip(pairs.cells.T, pairs.shares.T, strict=True):
+                sparse.index_add_(0, cells, mass * shares[:, None])
+            dense.addmm_(pairs.dense.T, mass)
+        return dense, sparse
 
 
 class Flow:
@@ -103,5 +107,5 @@ class Flow:
             chances = (choice[states] == actions[:, None]).float()
         discount = self.objective.gamma**step
         wide = grid.less(*(discount * bound for bound in self.model.shift_range))
-        pairs, mass = table.pick(states, actions), running[states] * chances
+        pairs, mass = table.pick(states, actions), running.index_select(0, states).mul_(chances)
         return Moment(step, discount, states, actions, pairs, chances, mass, grid, wide, following)

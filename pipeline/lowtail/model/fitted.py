@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lowtail.core.model import Features, LowRankModel, Outcomes
+from lowtail.core.model import Features, LowRankModel, Outcomes, pieces
 from lowtail.core.transitions import Transitions
 from lowtail.model.anchors import Anchors
 from lowtail.model.classes import Hypothesis, with_constant
-from lowtail.model.representation import Representation, Seen, SuppliedFeatures
+from lowtail.model.representation import FORM, Representation, Seen, SuppliedFeatures
 
-CACHED_FEATURES = 10_000_000
+CACHED_FEATURES = 40_000_000
 RAREST = 0.1
 """An action is supported where current practice takes it this often, as a share of uniform."""
 NETWORK_ROWS = 20.0
@@ -200,7 +200,7 @@ class FittedModel:
 
     def rest(self) -> None:
         """Let go of the tables at the anchors, if they are large. They come back when asked for."""
-        if len(self._tables) * self._table_size > CACHED_FEATURES / 4:
+        if len(self._tables) * self._table_size > CACHED_FEATURES / 16:
             self._tables.clear()
 
     def _at(self, step: int) -> tuple[Features, Tensor]:
@@ -211,7 +211,9 @@ class FittedModel:
                 tables.pop(latest, None)
             seen, allowed = self._seen(step), self.anchors.allowed
             states, actions = torch.ones_like(allowed).nonzero(as_tuple=True)
-            table = tables[step] = self.feature_map(seen[states], actions).unflatten(allowed.shape)
+            runs = pieces(len(states), FORM)
+            pairs = Features.joined([self.feature_map(seen[states[i]], actions[i]) for i in runs])
+            table = tables[step] = pairs.unflatten(allowed.shape)
         return table, self._support(step).usable
 
     def _support(self, step: int) -> _Support:

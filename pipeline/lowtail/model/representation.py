@@ -20,12 +20,14 @@ from lowtail.model.clusters import (
     with_strays,
 )
 from lowtail.model.inputs import Inputs
-from lowtail.model.network import Network
+from lowtail.model.network import LATENTS, WIDTH, Network
 
 SuppliedFeatures = Callable[[Array], Array]
 """A known φ: raw states [n, F] to features [n, A, D]."""
 
 CHUNK = 8192
+FORM = LATENTS + 2 * WIDTH
+"""The numbers that the network makes of one pair."""
 INPUTS_A_PIECE = 1_000_000
 HIDDEN_NORM = 0.3
 CLUSTERS_A_ROOT = 3.0

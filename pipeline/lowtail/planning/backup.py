@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from lowtail.core.grid import Grid, beyond, slide
-from lowtail.core.model import Features, LowRankModel
+from lowtail.core.model import Features, LowRankModel, pieces
 from lowtail.core.objective import Objective
 
 SHORTFALL, LEFTOVER, SQUARE = range(3)
@@ -131,6 +131,14 @@ class Backup:
         """The values [K, 2, B] and the best actions [K, B], given the next values."""
         weights, grid = self.weights(following, left), self.grid_for(left + 1)
         table, usable = self.model.at(self.objective.steps - 1 - left)
+        width = usable.shape[1] * weights.grid.size * 3 if usable.is_cpu else 0
+        found = (self._best(table[i], usable[i], weights, grid) for i in pieces(len(usable), width))
+        values, actions = map(torch.cat, zip(*found, strict=True))
+        return values, actions
+
+    def _best(
+        self, table: Features, usable: Tensor, weights: Weights, grid: Grid
+    ) -> tuple[Tensor, Tensor]:
         states, actions = usable.nonzero(as_tuple=True)
         pairs = table.pick(states, actions)
         moments = pairs.combine(weights.dense.flatten(1), weights.sparse.flatten(1))
@@ -139,7 +147,7 @@ class Backup:
         if self.model.shift_range != (0.0, 0.0):
             every = torch.arange(len(states), device=states.device)
             values = slide(values, weights.grid, every, pairs.shift, grid, self._slopes)
-        best = _least(self.rule.score(values), states, len(following))
+        best = _least(self.rule.score(values), states, len(usable))
         return values.gather(0, best[:, None].expand(-1, 2, -1)), actions[best]
 
     def _discounted(self, values: Tensor, grid: Grid) -> tuple[Tensor, Grid]:

@@ -27,6 +27,7 @@ from lowtail.store.rounds import Round, read_policy, read_rounds
 from lowtail.store.run_reader import RunReader
 
 ROWS_A_JOB = 25_000
+PAIRS_A_JOB = 200_000
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,11 @@ class Served:
 
     def decide(self, states: Array, steps: Array, earned: Array, allowed: Array) -> Choices:
         """A large batch is shared among the cores."""
+        size = min(ROWS_A_JOB, 1 + PAIRS_A_JOB // allowed.shape[1])
         with one_core_each(), torch.inference_mode():
-            if len(states) <= ROWS_A_JOB:
+            if len(states) <= size:
                 return self.choose(states, steps, earned, allowed)
-            jobs = np.array_split(np.lexsort((*states.T[:2], steps)), 1 + len(states) // ROWS_A_JOB)
+            jobs = np.array_split(np.lexsort((*states.T[:2], steps)), 1 + len(states) // size)
             asked = ((states[rows], steps[rows], earned[rows], allowed[rows]) for rows in jobs)
             parts = list(in_threads(lambda job: astuple(self.choose(*job)), asked))
         order = np.argsort(np.concatenate(jobs))
